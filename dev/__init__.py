@@ -1,0 +1,1 @@
+"""The local cluster behind `make run` and the end-to-end tests."""

@@ -1,0 +1,1 @@
+"""The reconciler that turns a BatchedModel into running, tuned pods."""

@@ -1,0 +1,1 @@
+"""The model server that runs in each pod, and behind `jitney serve`."""

@@ -1,0 +1,1 @@
+"""The process that owns the device. It needs no web stack."""

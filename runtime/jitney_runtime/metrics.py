@@ -1,0 +1,84 @@
+"""The metrics page. The operator reads it too, so its names and meanings are a contract."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
+from prometheus_client import generate_latest as render_page
+
+# Steps of at most 1.5x, so that a percentile read from the buckets can be held against an objective.
+_STEPS = (1, 1.5, 2, 3, 4, 5, 7)
+SECONDS = tuple(round(step * 10.0**power, 6) for power in range(-4, 3) for step in _STEPS)
+ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._registry = CollectorRegistry()
+
+        # One observation for each request that the scheduler served.
+        self.window_wait = self._seconds("window_wait", "Time held on purpose while the model was free.")
+        self.backlog_wait = self._seconds("backlog_wait", "Time queued because the model was busy.")
+        self.compute = self._seconds("compute", "Time from a request's first batch to its result.")
+        self.request = self._seconds("request", "Whole latency of the requests that the model served.")
+        self.time_to_first_token = self._seconds("time_to_first_token", "Arrival to first token.")
+        self.time_per_output_token = self._seconds(
+            "time_per_output_token", "A request's mean time for each token after its first."
+        )
+        self.arrival_gap = self._seconds(
+            "arrival_gap", "Time between requests offered to the scheduler: shed ones, but no cache hits."
+        )
+        self.batch_size = Histogram(
+            "jitney_batch_size",
+            "Rows in a batch, or sequences in a generation step.",
+            buckets=ROWS,
+            registry=self._registry,
+        )
+
+        self.requests = self._counter(
+            "requests",
+            "Finished requests by outcome.",
+            outcome=("ok", "cached", "invalid", "shed", "cancelled", "error"),
+        )
+        self.rejected = self._counter("rejected", "Requests shed, by reason.", reason=("queue_full",))
+        self.dispatches = self._counter(
+            "dispatches", "Batches run, by what sent them.", trigger=("preferred", "full", "delay", "step")
+        )
+        self.tokens = self._counter("tokens", "Tokens read and written.", kind=("prompt", "output"))
+        self.context_tokens = self._counter("context_tokens", "Cached tokens that generation steps read.")
+        self.padding_tokens = self._counter("padding_tokens", "Tokens computed only to fill a batch.")
+        self.preemptions = self._counter("preemptions", "Sequences that gave up their KV cache pages.")
+        self.device_busy = self._counter("device_busy_seconds", "Time spent running batches.")
+        self.cache_lookups = self._counter(
+            "cache_lookups", "Response cache lookups by result.", result=("hit", "miss", "bypass")
+        )
+
+        self.queue_depth = self._gauge("queue_depth", "Requests that wait for their first batch.")
+        self.batch_window = self._gauge("batch_window_seconds", "The queue delay in force.")
+        self.max_batch_size = self._gauge("max_batch_size", "The bound in force on rows or sequences.")
+        self.max_batch_tokens = self._gauge("max_batch_tokens", "The bound in force on tokens; 0 for none.")
+        self.cost = self._gauge(
+            "cost_seconds", "A batch's fitted cost: fixed, per_row, per_token, per_context_token.", "term"
+        )
+        self.warmup_cost = self._gauge("warmup_cost_seconds", "The same fit, as warm-up left it.", "term")
+        self.tuning_version = self._gauge("tuning_version", "The version of the live settings in force.")
+        self.device_memory = self._gauge("device_memory_bytes", "Memory that the engine holds.")
+        self.kv_cache_usage = self._gauge("kv_cache_usage_ratio", "The share of KV cache pages in use.")
+        self.model_info = self._gauge(
+            "model_info", "What is served.", "model", "revision", "task", "scheduler", "device", "dtype"
+        )
+
+    def page(self) -> bytes:
+        return render_page(self._registry)
+
+    def _seconds(self, name: str, meaning: str) -> Histogram:
+        return Histogram(f"jitney_{name}_seconds", meaning, buckets=SECONDS, registry=self._registry)
+
+    def _counter(self, name: str, meaning: str, **labels: tuple[str, ...]) -> Counter:
+        counter = Counter(f"jitney_{name}", meaning, list(labels), registry=self._registry)
+        # A series that appears only at its first event would hide that event from rate().
+        for label, values in labels.items():
+            for value in values:
+                counter.labels(**{label: value})
+        return counter
+
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"jitney_{name}", meaning, labels, registry=self._registry)

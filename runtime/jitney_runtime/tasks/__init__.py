@@ -1,0 +1,1 @@
+"""What a model is for: each task turns requests into engine work, and back."""
