@@ -1,0 +1,170 @@
+"""What the server and the engine process say to each other. Importing this loads no torch.
+
+Each way, a message is a list of the values below, so that a busy step costs one write.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from jitney_runtime.errors import FatalError
+
+Tensors = dict[str, NDArray[Any]]
+Task = Literal["generate", "embed", "handler"]
+FinishReason = Literal["stop", "length"]
+
+
+@dataclass(frozen=True)
+class EngineConfig:
+    """What the engine starts with. A bound left at None is chosen from the task and the device."""
+
+    task: Task
+    folder: Path | None
+    handler: str | None = None
+    device: Literal["auto", "cuda", "cpu"] = "auto"  # "cuda" fails with NoGPU where there is none
+    dtype: str = "auto"
+    max_batch_size: int | None = None
+    max_batch_tokens: int | None = None
+    max_context_tokens: int | None = None
+    memory_fraction: float = 0.9
+    kv_cache_tokens: int | None = None
+
+
+# From the server.
+
+
+@dataclass(frozen=True, slots=True)
+class Tune:
+    """Live settings. The engine clamps the bounds to those that it started with."""
+
+    queue_delay: float = 0.0
+    max_queue_size: int = 1024
+    preferred_batch_sizes: tuple[int, ...] = ()
+    max_batch_size: int | None = None
+    max_batch_tokens: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Embed:
+    """Texts as token ids, special tokens included and cut to `Ready.max_context_tokens`."""
+
+    id: int
+    texts: list[list[int]]
+
+
+@dataclass(frozen=True, slots=True)
+class Infer:
+    """One request for a handler. Its `rows` stay together, and never exceed the batch size."""
+
+    id: int
+    inputs: Tensors
+    rows: int
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    temperature: float = 0.0
+    top_p: float = 1.0
+    top_k: int = 0  # 0 for no limit
+    repetition_penalty: float = 1.0
+    seed: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Generate:
+    """The prompt is not empty, and with `max_tokens` (1 or more) it fits the context."""
+
+    id: int
+    prompt: list[int]
+    max_tokens: int
+    stop_tokens: frozenset[int] = frozenset()
+    sampling: Sampling = Sampling()
+
+
+@dataclass(frozen=True, slots=True)
+class Abort:
+    """Frees a request's work. If it had not ended already, a `Finished` with reason None follows."""
+
+    id: int
+
+
+Request = Embed | Infer | Generate
+Command = Request | Abort | Tune
+
+
+# From the engine.
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """One batch, or one generation step, that ran."""
+
+    trigger: str
+    rows: int
+    tokens: int
+    seconds: float
+    context_tokens: int = 0
+    padding_tokens: int = 0
+    preemptions: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Ready:
+    device: str
+    dtype: str
+    max_batch_size: int
+    max_batch_tokens: int  # 0 where the task has no tokens
+    max_context_tokens: int
+    vocabulary_size: int
+    warmup: tuple[Batch, ...]  # seeds the cost model; empty for a handler, whose inputs are unknown
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    """Sent after every change to the queue, and at least once a second while the engine's loop turns."""
+
+    queue_depth: int
+    max_batch_size: int
+    max_batch_tokens: int
+    memory_bytes: int
+    kv_cache_usage: float = 0.0
+    busy_for: float = 0.0  # how long the batch now running has taken: a hung model shows here
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    window: float
+    backlog: float
+    compute: float
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    """One step's new token for each of these requests. A stop token is sent like any other."""
+
+    ids: list[int]
+    tokens: list[int]
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    """A request's last event. `result` is float32 [texts, dimensions] for Embed, Tensors for Infer."""
+
+    id: int
+    timing: Timing
+    result: NDArray[Any] | Tensors | None = None
+    reason: FinishReason | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    """A request's last event. "invalid" is a handler's ValueError: the caller's fault."""
+
+    id: int
+    kind: Literal["queue_full", "invalid", "error"]
+    message: str
+
+
+Event = Ready | State | Batch | Tokens | Finished | Failed | FatalError
