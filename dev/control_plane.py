@@ -1,0 +1,153 @@
+"""A real Kubernetes control plane, as plain processes on loopback."""
+
+import http.client
+import os
+import secrets
+import ssl
+import subprocess
+from contextlib import closing
+from pathlib import Path
+from typing import Self
+
+from dev.kubeconfig import Credentials
+from dev.process import Process, free_ports, log_tail
+from dev.programs import ensure_programs
+from dev.waiting import wait_for
+
+
+class CommandError(RuntimeError):
+    """kubectl or helm failed; the message is what it said."""
+
+
+class ControlPlane:
+    """etcd and the API server; with `controllers`, the controller manager and the scheduler too.
+
+    Without them nothing acts on what is stored: Deployments get no pods and nothing is garbage collected.
+    """
+
+    def __init__(self, folder: Path, *, controllers: bool = False) -> None:
+        self.folder = folder.resolve()
+        self.kubeconfig = self.folder / "kubeconfig"
+        self._controllers = controllers
+        self._programs = ensure_programs()
+        self._etcd_port, self._peer_port, self._port = free_ports(3)
+        self._signing_key = self.folder / "service-accounts.key"
+        self._processes: dict[str, Process] = {}
+        self.admin = Credentials(
+            f"https://127.0.0.1:{self._port}", self.folder / "certs/apiserver.crt", secrets.token_hex(16)
+        )
+
+    def __enter__(self) -> Self:
+        try:
+            self._write_credentials()
+            self._start_etcd()
+            self.start_api_server()
+            if self._controllers:
+                self._start_controllers()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._processes:
+            self._processes.popitem()[1].kill()
+
+    def kubectl(self, *arguments: str | Path, stdin: str | None = None) -> str:
+        """Run kubectl as the administrator and return its output."""
+        return self._run("kubectl", *arguments, stdin=stdin)
+
+    def helm(self, *arguments: str | Path) -> str:
+        return self._run("helm", *arguments)
+
+    def restart_api_server(self) -> None:
+        self.stop_api_server()
+        self.start_api_server()
+
+    def stop_api_server(self) -> None:
+        self._processes.pop("kube-apiserver").kill()
+
+    def start_api_server(self) -> None:
+        self._start(
+            "kube-apiserver",
+            f"--etcd-servers=http://127.0.0.1:{self._etcd_port}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            f"--secure-port={self._port}",
+            f"--cert-dir={self.admin.authority.parent}",
+            # Endpoints may not hold a loopback address, so the server must not try to publish its own.
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--authorization-mode=RBAC",
+            f"--token-auth-file={self.folder / 'tokens.csv'}",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            f"--service-account-key-file={self._signing_key}",
+            f"--service-account-signing-key-file={self._signing_key}",
+            # That plugin refuses pods until the controller manager has made their service account.
+            *([] if self._controllers else ["--disable-admission-plugins=ServiceAccount"]),
+        )
+        wait_for(self._is_ready, "the API server")
+
+    def _write_credentials(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder.chmod(0o700)
+        self._run("openssl", "genrsa", "-out", self._signing_key, "2048")
+        (self.folder / "tokens.csv").write_text(f"{self.admin.token},admin,admin,system:masters\n")
+        self.admin.write(self.kubeconfig)
+
+    def _start_etcd(self) -> None:
+        clients, peers = f"http://127.0.0.1:{self._etcd_port}", f"http://127.0.0.1:{self._peer_port}"
+        self._start(
+            "etcd",
+            f"--data-dir={self.folder / 'etcd'}",
+            f"--listen-client-urls={clients}",
+            f"--advertise-client-urls={clients}",
+            f"--listen-peer-urls={peers}",
+            f"--initial-advertise-peer-urls={peers}",
+            f"--initial-cluster=default={peers}",
+            "--unsafe-no-fsync",
+        )
+
+    def _start_controllers(self) -> None:
+        common = (f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0")
+        self._start("kube-scheduler", *common)
+        self._start(
+            "kube-controller-manager",
+            *common,
+            # The stand-in node sends no heartbeat, and EndpointSlices refuse its pods' loopback addresses.
+            "--controllers=*,-nodelifecycle,-endpoint,-endpointslice,-endpointslicemirroring",
+            f"--service-account-private-key-file={self._signing_key}",
+            f"--root-ca-file={self.admin.authority}",
+            f"--flex-volume-plugin-dir={self.folder / 'plugins'}",
+        )
+        wait_for(lambda: self._answers("/api/v1/namespaces/default/serviceaccounts/default"), "controllers")
+
+    def _is_ready(self) -> bool:
+        return self._answers("/readyz") and self._answers("/api/v1/namespaces/default")
+
+    def _answers(self, path: str) -> bool:
+        for name, process in self._processes.items():
+            if process.exit_code() is not None:
+                raise RuntimeError(f"{name} exited:\n{log_tail(process.log)}")
+        try:
+            trust = ssl.create_default_context(cafile=self.admin.authority)
+            connection = http.client.HTTPSConnection("127.0.0.1", self._port, timeout=5, context=trust)
+            with closing(connection):
+                connection.request("GET", path, headers={"Authorization": f"Bearer {self.admin.token}"})
+                return connection.getresponse().status == 200
+        except OSError:
+            return False
+
+    def _start(self, program: str, *arguments: str) -> None:
+        # An empty environment: etcd takes ETCD_* variables as flags, and Go honours proxy settings.
+        command = [self._programs / program, *arguments]
+        self._processes[program] = Process(command, self.folder / f"{program}.log", env={})
+
+    def _run(self, program: str, *arguments: str | Path, stdin: str | None = None) -> str:
+        # Only this cluster's kubeconfig: HELM_KUBEAPISERVER and the like could name a real cluster.
+        env = {"PATH": os.defpath, "HOME": str(self.folder), "KUBECONFIG": str(self.kubeconfig)}
+        command = [self._programs / program, *arguments]
+        done = subprocess.run(command, input=stdin or "", env=env, capture_output=True, text=True)
+        if done.returncode:
+            raise CommandError(done.stderr.strip() or done.stdout.strip())
+        return done.stdout

@@ -1,0 +1,25 @@
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from dev.control_plane import ControlPlane
+
+
+@pytest.fixture(scope="session")
+def programs() -> Path:
+    """The folder that holds etcd, the Kubernetes servers, kubectl, helm and redis-server."""
+    from dev.programs import ensure_programs
+
+    return ensure_programs()
+
+
+@pytest.fixture(scope="session")
+def control_plane(tmp_path_factory: pytest.TempPathFactory) -> Iterator["ControlPlane"]:
+    """A real API server with no controllers, shared by all tests: keep to a namespace of your own."""
+    from dev.control_plane import ControlPlane
+
+    with ControlPlane(tmp_path_factory.mktemp("control-plane")) as plane:
+        yield plane
