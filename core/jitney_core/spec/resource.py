@@ -1,0 +1,239 @@
+"""The BatchedModel resource. A field's docstring is its description in the CRD."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import ConfigDict, Field
+
+from jitney_core.spec.fields import (
+    Count,
+    Duration,
+    Matches,
+    PositiveDuration,
+    Reference,
+    Rule,
+    Section,
+    Size,
+    Strings,
+    Text,
+)
+from jitney_core.spec.pod import Pod, Resources
+
+GROUP = "jitney.dev"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+KIND = "BatchedModel"
+PLURAL = "batchedmodels"
+
+_HUB_ID = r"[A-Za-z0-9][-._A-Za-z0-9]*(/[A-Za-z0-9][-._A-Za-z0-9]*)?"
+_FILE = r"file:///[^\n]+"
+_CLAIM = r"pvc://[a-z0-9]([-.a-z0-9]*[a-z0-9])?(/[^\n]*)?"
+_IDENTIFIER = r"[A-Za-z_][A-Za-z0-9_]*"
+
+ModelUri = Annotated[
+    str,
+    Matches(
+        f"^(hf://{_HUB_ID}|{_CLAIM}|{_FILE})$",
+        "is not a model's URI; write hf://org/name, pvc://claim/path or file:///path",
+        max_length=1024,
+    ),
+]
+CacheModel = Annotated[
+    str,
+    Matches(
+        f"^((hf://)?{_HUB_ID}|{_FILE})$",
+        "is not a model; write org/name, hf://org/name or file:///path",
+        max_length=1024,
+    ),
+]
+Handler = Annotated[
+    str,
+    Matches(rf"^{_IDENTIFIER}(\.{_IDENTIFIER})*:{_IDENTIFIER}$", "is not a handler; write module:Class"),
+]
+# The name is also the Service's, which is the strictest of the names that it becomes.
+NAME_PATTERN = r"^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$"
+NAME_ADVICE = "cannot name a Service; use up to 63 of a-z, 0-9 and '-', starting with a letter"
+
+
+class Model(Section):
+    uri: ModelUri | None = None
+    """hf://org/name, pvc://claim/path or file:///path. Optional with a handler."""
+    revision: Text | None = None
+    """A branch, tag or commit of an hf:// model. Default: main."""
+    secret_ref: Reference | None = None
+    """A Secret whose keys, such as HF_TOKEN, become the download's environment."""
+    task: Literal["auto", "generate", "embed"] = "auto"
+    """What the model does. Default: auto, from the model's files."""
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """The type of the weights. Default: auto, from the model and the device."""
+    handler: Handler | None = None
+    """module:Class, your own Python batch function, served at /v2/models/NAME/infer."""
+
+    rules: ClassVar = (
+        Rule(
+            "uri",
+            "has(self.uri) || has(self.handler)",
+            lambda model: bool(model.uri or model.handler),
+            "is required; set it, such as hf://org/name, or set model.handler",
+        ),
+        Rule(
+            "revision",
+            "!has(self.revision) || (has(self.uri) && self.uri.startsWith('hf://'))",
+            lambda model: not model.revision or (model.uri or "").startswith("hf://"),
+            "applies only to an hf:// model; remove it",
+        ),
+        Rule(
+            "task",
+            "!has(self.handler) || !has(self.task) || self.task == 'auto'",
+            lambda model: not model.handler or model.task == "auto",
+            "cannot be set beside a handler; remove one of them",
+        ),
+    )
+
+
+class Objective(Section):
+    latency: PositiveDuration | None = None
+    """Request latency, for the dynamic scheduler. Default: derived from the measured cost."""
+    time_to_first_token: PositiveDuration | None = None
+    """For generation. Default: derived from the measured cost."""
+    time_per_output_token: PositiveDuration | None = None
+    """For generation. Default: derived from the measured cost."""
+    percentile: float = Field(default=95, ge=50, lt=100)
+    """The share of requests that must meet the objective, such as 99.9. Default: 95."""
+
+
+class Batching(Section):
+    max_batch_size: Count | None = None
+    """The most rows in a batch, or sequences in a step. Default: from the task and the device."""
+    max_batch_tokens: Count | None = None
+    """The most tokens in a batch or a step. Default: from the task and the device."""
+    preferred_batch_sizes: list[Count] = Field(default=[], max_length=32)
+    """Batch sizes that leave at once, without waiting out the delay."""
+    max_queue_delay: Duration = 0.05
+    """The ceiling of the time that a request is held to fill a batch. Default: 50ms."""
+    adaptive: bool = True
+    """false pins the delay at maxQueueDelay. Default: true."""
+    max_queue_size: Count = 1024
+    """Requests that may wait in one replica. More are shed. Default: 1024."""
+
+    rules: ClassVar = (
+        Rule(
+            "preferredBatchSizes",
+            "!has(self.preferredBatchSizes) || !has(self.maxBatchSize)"
+            " || self.preferredBatchSizes.all(size, size <= self.maxBatchSize)",
+            lambda batching: (
+                batching.max_batch_size is None
+                or all(size <= batching.max_batch_size for size in batching.preferred_batch_sizes)
+            ),
+            "has a size above maxBatchSize; lower it or raise maxBatchSize",
+        ),
+    )
+
+
+class Generation(Section):
+    max_context_tokens: Count | None = None
+    """The most tokens of a prompt and its answer together. Default: the model's own, or what fits."""
+    memory_fraction: float = Field(default=0.9, gt=0, le=1)
+    """The share of the GPU's memory for the weights and the KV cache. Default: 0.9."""
+    chat_template: Text | None = None
+    """A Jinja chat template. Default: the model's own."""
+
+
+class Scaling(Section):
+    min_replicas: Count = 1
+    """The fewest replicas. kubectl scale sets this. Default: 1."""
+    max_replicas: Count | None = None
+    """The most replicas. Default: minReplicas."""
+
+    rules: ClassVar = (
+        Rule(
+            "minReplicas",
+            "!has(self.maxReplicas) || self.minReplicas <= self.maxReplicas",
+            lambda scaling: scaling.min_replicas <= scaling.ceiling,
+            "is above maxReplicas; lower it or raise scaling.maxReplicas",
+        ),
+    )
+
+    @property
+    def ceiling(self) -> int:
+        return self.max_replicas or self.min_replicas
+
+
+class Rollout(Section):
+    drain_timeout: Duration = 120.0
+    """How long a stopping replica may take to finish its requests. Default: 2m."""
+
+
+class Cache(Section):
+    mode: Literal["none", "exact", "semantic"]
+    """exact answers repeated requests, semantic also reworded ones. Both add a Redis sidecar."""
+    ttl: PositiveDuration = 3600.0
+    """How long an answer is kept. Default: 1h."""
+    max_memory: Size = 256 * 2**20
+    """The cache's size in each replica. Default: 256Mi."""
+    min_similarity: float = Field(default=0.75, gt=0, le=1)
+    """The least cosine between two prompts for one to be checked against the other. Default: 0.75."""
+    embedder: CacheModel = "sentence-transformers/all-MiniLM-L6-v2"
+    """The model that finds similar prompts. Default: sentence-transformers/all-MiniLM-L6-v2."""
+    verifier: CacheModel = "cross-encoder/nli-MiniLM2-L6-H768"
+    """The entailment model that confirms a match, or none. Default: cross-encoder/nli-MiniLM2-L6-H768."""
+
+
+class Spec(Section):
+    model: Model
+    """What to serve."""
+    scheduler: Literal["auto", "dynamic", "continuous"] = "auto"
+    """How requests are batched. Default: auto, which is continuous for generation."""
+    objective: Objective = Objective()
+    """The latency that the queue delay and the replica count are tuned for."""
+    batching: Batching = Batching()
+    """Bounds on batches and on the queue."""
+    generation: Generation = Generation()
+    """Settings for models that generate text."""
+    scaling: Scaling = Scaling()
+    """The range of the replica count."""
+    rollout: Rollout = Rollout()
+    """How replicas stop."""
+    cache: Cache = Cache(mode="none")
+    """The response cache. Default: none."""
+    resources: Resources = Resources()
+    """What each replica asks of its node."""
+    pod: Pod = Pod()
+    """Additions to the replicas' pods."""
+
+    rules: ClassVar = (
+        Rule(
+            "scheduler",
+            "!has(self.scheduler) || self.scheduler != 'continuous'"
+            " || !(has(self.model.handler) || (has(self.model.task) && self.model.task == 'embed'))",
+            lambda spec: (
+                spec.scheduler != "continuous" or not (spec.model.handler or spec.model.task == "embed")
+            ),
+            "applies only to generation; remove it, or write dynamic",
+        ),
+    )
+
+
+class Metadata(Section):
+    # The rest of an object's metadata belongs to the API server.
+    model_config = ConfigDict(extra="ignore")
+
+    name: Annotated[str, Matches(NAME_PATTERN, NAME_ADVICE)]
+    namespace: str = "default"
+    labels: Strings = Field(default={})
+    annotations: Strings = Field(default={})
+    uid: str = ""
+    generation: int = 0
+
+
+class BatchedModel(Section):
+    """A model served with batching and a replica count that are tuned for a latency objective."""
+
+    api_version: Literal["jitney.dev/v1alpha1"] = "jitney.dev/v1alpha1"
+    kind: Literal["BatchedModel"] = "BatchedModel"
+    metadata: Metadata
+    spec: Spec
+    status: dict[str, Any] = Field(default={})
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name

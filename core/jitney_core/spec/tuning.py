@@ -1,0 +1,45 @@
+"""The settings that a running replica takes without a restart."""
+
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic.alias_generators import to_camel
+
+from jitney_core.spec.resource import Batching, Cache, Spec
+
+_BATCHING, _CACHE = Batching(), Cache(mode="none")
+
+
+class Tuning(BaseModel):
+    """Written by `model_dump_json` and read by `model_validate_json`. Times are in seconds."""
+
+    # Unknown fields are skipped, since the operator may be newer than the runtime.
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        extra="ignore",
+        frozen=True,
+        allow_inf_nan=False,
+    )
+
+    version: int = 0
+    queue_delay: NonNegativeFloat = 0.0
+    max_queue_delay: NonNegativeFloat = _BATCHING.max_queue_delay
+    preferred_batch_sizes: tuple[PositiveInt, ...] = ()
+    max_queue_size: PositiveInt = _BATCHING.max_queue_size
+    cache_ttl: PositiveFloat = _CACHE.ttl
+    cache_min_similarity: float = _CACHE.min_similarity
+
+
+def tuning_for(spec: Spec, queue_delay: float, version: int) -> Tuning:
+    batching = spec.batching
+    return Tuning(
+        version=version,
+        queue_delay=min(queue_delay, batching.max_queue_delay)
+        if batching.adaptive
+        else batching.max_queue_delay,
+        max_queue_delay=batching.max_queue_delay,
+        preferred_batch_sizes=tuple(sorted(set(batching.preferred_batch_sizes))),
+        max_queue_size=batching.max_queue_size,
+        cache_ttl=spec.cache.ttl,
+        cache_min_similarity=spec.cache.min_similarity,
+    )
