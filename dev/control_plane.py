@@ -140,7 +140,7 @@ class ControlPlane:
 
     def _start(self, program: str, *arguments: str) -> None:
         # An empty environment: etcd takes ETCD_* variables as flags, and Go honours proxy settings.
-        command = [self._programs / program, *arguments]
+        command = [str(self._programs / program), *arguments]
         self._processes[program] = Process(command, self.folder / f"{program}.log", env={})
 
     def _run(self, program: str, *arguments: str | Path, stdin: str | None = None) -> str:

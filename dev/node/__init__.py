@@ -1,0 +1,3 @@
+"""A stand-in for the kubelet and kube-proxy that runs pods as processes. It knows nothing of Jitney."""
+
+NAME = "stand-in"
