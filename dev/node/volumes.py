@@ -26,8 +26,8 @@ class Volumes:
             return Path(volume["hostPath"]["path"])
         if "persistentVolumeClaim" in volume:
             return await self._claimed(pod, volume["persistentVolumeClaim"]["claimName"])
-        folder: Path = self._folder / volume["name"]
-        await asyncio.to_thread(folder.mkdir, parents=True, exist_ok=True)
+        folder = self._folder.joinpath(volume["name"])
+        folder.mkdir(parents=True, exist_ok=True)
         if "emptyDir" not in volume:
             files: dict[str, bytes] = {}
             for source in volume["projected"]["sources"] if "projected" in volume else [volume]:
