@@ -1,0 +1,132 @@
+"""`make run`: a local cluster, the chart, the example model and some traffic, until Ctrl-C."""
+
+import fcntl
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import httpx
+
+from dev import release
+from dev.cluster import Cluster
+from dev.control_plane import CommandError
+from dev.display import Display
+from dev.programs import LOCAL, ROOT, ensure_programs
+from dev.replicas import PORT, condition, holds
+from dev.traffic import PHASES, Chat
+from dev.url import FOLDER
+from dev.waiting import wait_for
+
+EXAMPLE, MODEL = "examples/model.yaml", "chat"
+KUBECONFIG = LOCAL / "kubeconfig"
+ROW_SECONDS = 4
+STARTED = time.monotonic()
+
+READY = """
+The cluster stays up until Ctrl-C. In another terminal:
+
+  export KUBECONFIG={kubeconfig} PATH={programs}:$PATH
+  kubectl get bm
+  curl {url}/v1/chat/completions -H 'Content-Type: application/json' \\
+    -d '{{"model": "chat", "messages": [{{"role": "user", "content": "Name a river."}}], "max_tokens": 40}}'
+"""
+
+
+def main() -> None:
+    say("Starting etcd, the API server, the controller manager, the scheduler and a stand-in node")
+    with fresh_cluster() as cluster:
+        say("Installing charts/jitney with Helm")
+        release.install(cluster)
+        say(f"Applying {EXAMPLE}; a first run downloads its models")
+        cluster.kubectl("apply", "--filename", ROOT / EXAMPLE)
+        wait_until_ready(cluster)
+        url = cluster.service_url(MODEL, PORT)
+        chat, display = Chat(url, MODEL), Display(cluster, MODEL)
+        greet(chat)
+        show_traffic(chat, display)
+        print(f"\n{cluster.kubectl('get', 'bm')}", end="")
+        print(READY.format(kubeconfig=KUBECONFIG, programs=ensure_programs(), url=url))
+        while True:
+            display.report_decision()
+            time.sleep(ROW_SECONDS)
+
+
+@contextmanager
+def fresh_cluster() -> Iterator[Cluster]:
+    LOCAL.mkdir(exist_ok=True)
+    with (LOCAL / "cluster.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            sys.exit("This folder's cluster is already running; stop it with Ctrl-C first.")
+        shutil.rmtree(FOLDER, ignore_errors=True)
+        with Cluster(FOLDER) as cluster:
+            cluster.admin.write(KUBECONFIG)
+            try:
+                yield cluster
+            finally:
+                KUBECONFIG.unlink(missing_ok=True)
+
+
+def wait_until_ready(cluster: Cluster) -> None:
+    said = None
+    while not holds(model := cluster.get("bm", MODEL), "Ready"):
+        if holds(model, "Stalled"):
+            raise TimeoutError(f"{MODEL} cannot start: {condition(model, 'Stalled')['message']}")
+        if (message := condition(model, "Ready").get("message")) != said:
+            say(f"  {message}")
+            said = message
+        time.sleep(1)
+
+
+def greet(chat: Chat) -> None:
+    question = "What is the largest ocean?"
+
+    def answer() -> str | None:
+        # A Service follows readiness a moment late.
+        with suppress(httpx.TransportError):
+            return chat.ask(question)
+        return None
+
+    say(f"{question} {wait_for(answer, 'the first answer')!r}")
+
+
+def show_traffic(chat: Chat, display: Display) -> None:
+    for phase in PHASES:
+        display.begin(phase.title)
+        with chat.sending(phase):
+            for _ in range(round(phase.seconds / ROW_SECONDS)):
+                time.sleep(ROW_SECONDS)
+                display.update()
+                display.report_decision()
+    if chat.failures:
+        print(f"\n{chat.failures} requests failed; the pods' logs are in {FOLDER / 'pods'}")
+
+
+def say(text: str) -> None:
+    print(f"[{time.monotonic() - STARTED:3.0f} s] {text}")
+
+
+def stop_with_parent() -> None:
+    """A killed `make` sends no signal, so look for its absence."""
+    parent = os.getppid()
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+if __name__ == "__main__":
+    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, signal.default_int_handler)
+    threading.Thread(target=stop_with_parent, daemon=True).start()
+    try:
+        main()
+    except KeyboardInterrupt:
+        print("\nStopped.")
+    except (CommandError, TimeoutError, httpx.HTTPError) as error:
+        sys.exit(f"{error}\nThe logs are in {FOLDER}.")

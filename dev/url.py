@@ -1,0 +1,16 @@
+"""Prints the address of a model's Service in the cluster that `make run` started."""
+
+import argparse
+
+from dev.node.addresses import service_address
+from dev.programs import LOCAL
+from dev.replicas import PORT
+
+FOLDER = LOCAL / "cluster"
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name")
+    parser.add_argument("--namespace", "-n", default="default")
+    wanted = parser.parse_args()
+    print(f"http://{service_address(FOLDER.resolve(), wanted.namespace, wanted.name)}:{PORT}")
