@@ -1,0 +1,68 @@
+"""Prometheus histograms as values that can be added, subtracted and read between their buckets."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Histogram:
+    bounds: tuple[float, ...] = ()  # rising, and ending at infinity
+    cumulative: tuple[float, ...] = ()
+    total: float = 0.0
+
+    @property
+    def count(self) -> float:
+        return self.cumulative[-1] if self.cumulative else 0.0
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.count if self.count else 0.0
+
+    def __add__(self, other: "Histogram") -> "Histogram":
+        return self._combine(other, 1)
+
+    def __sub__(self, other: "Histogram") -> "Histogram":
+        return self._combine(other, -1)
+
+    def count_up_to(self, value: float) -> float:
+        if not self.bounds:
+            return 0.0
+        index = bisect_left(self.bounds, value)
+        high, upto = self.bounds[index], self.cumulative[index]
+        if value == high:
+            return upto
+        low, below = (self.bounds[index - 1], self.cumulative[index - 1]) if index else (0.0, 0.0)
+        return below + (upto - below) * (value - low) / (high - low)
+
+    def mean_up_to(self, bound: float) -> float:
+        """The mean of the values in the buckets that end at or below `bound`."""
+        buckets = [((low + high) / 2, count) for low, high, count in self._buckets() if high <= bound]
+        count = sum(count for _, count in buckets)
+        return sum(middle * count for middle, count in buckets) / count if count else 0.0
+
+    def quantile(self, share: float) -> float:
+        if not self.total:
+            return 0.0
+        rank = share * self.count
+        for low, high, count in self._buckets():
+            if count > 0 and rank <= count:
+                return low if high == math.inf else low + (high - low) * rank / count
+            rank -= count
+        return 0.0
+
+    def _buckets(self) -> Iterator[tuple[float, float, float]]:
+        low, below = 0.0, 0.0
+        for high, upto in zip(self.bounds, self.cumulative, strict=True):
+            yield low, high, upto - below
+            low, below = high, upto
+
+    def _combine(self, other: "Histogram", sign: int) -> "Histogram":
+        bounds = self.bounds or other.bounds
+        counts = zip(self._counts_at(bounds), other._counts_at(bounds), strict=True)
+        return Histogram(bounds, tuple(a + sign * b for a, b in counts), self.total + sign * other.total)
+
+    def _counts_at(self, bounds: tuple[float, ...]) -> tuple[float, ...]:
+        # In a rollout, replicas of two versions may have different buckets.
+        return self.cumulative if bounds == self.bounds else tuple(map(self.count_up_to, bounds))

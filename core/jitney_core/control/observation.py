@@ -1,0 +1,65 @@
+"""What all replicas did between two scrapes. This is all that the policy ever knows."""
+
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, replace
+from statistics import fmean
+
+from jitney_core.control.cost import CostModel
+from jitney_core.control.page import Page, Profile, Traffic
+
+
+@dataclass(frozen=True)
+class Observation:
+    seconds: float
+    reporting: int  # replicas whose traffic is counted
+    complete: bool  # every ready replica is among them
+    traffic: Traffic
+    started: float  # requests that left the queue for the model
+    queue_depth: float
+    queue_delay: float  # the shortest in force
+    profile: Profile
+
+
+class Observer:
+    """Turns successive scrapes into observations."""
+
+    def __init__(self) -> None:
+        self._pages: dict[str, Page] = {}
+        self._scraped_at = 0.0
+
+    def observe(self, pages: Mapping[str, Page | None], now: float) -> Observation | None:
+        """`pages` has an entry for each ready replica, None where its scrape failed.
+
+        A replica counts only when it answered twice in a row without restarting: unknown is not zero.
+        """
+        before, seconds = self._pages, now - self._scraped_at
+        self._pages = {replica: page for replica, page in pages.items() if page}
+        self._scraped_at = now
+
+        counted, traffic, started = [], Traffic(), 0.0
+        for replica, page in self._pages.items():
+            if replica in before and (change := page.traffic.since(before[replica].traffic)):
+                counted.append(page)
+                traffic += change
+                queued = page.queue_depth - before[replica].queue_depth
+                started += max(change.offered - change.shed - queued, 0)
+        if not counted or seconds <= 0:
+            return None
+        return Observation(
+            seconds=seconds,
+            reporting=len(counted),
+            complete=len(counted) == len(pages),
+            traffic=traffic,
+            started=started,
+            queue_depth=sum(page.queue_depth for page in counted),
+            queue_delay=min(page.queue_delay for page in counted),
+            profile=_typical(counted),
+        )
+
+
+def _typical(pages: list[Page]) -> Profile:
+    """A replica that has served little still holds its warm-up's fit, so it weighs little."""
+    weights = [page.traffic.batch_size.count + 1e-9 for page in pages]
+    terms = zip(*(astuple(page.profile.cost) for page in pages), strict=True)
+    busiest = max(pages, key=lambda page: page.traffic.batch_size.count)
+    return replace(busiest.profile, cost=CostModel(*(fmean(term, weights) for term in terms)))

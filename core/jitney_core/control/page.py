@@ -1,0 +1,142 @@
+"""One replica's metrics page, as the values that the policy reads."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field, fields
+
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
+
+from jitney_core.control.cost import CostModel
+from jitney_core.control.histogram import Histogram
+
+_LARGEST = 1e18
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Counts since a replica started or, as a difference, over an interval."""
+
+    arrival_gap: Histogram = field(default_factory=Histogram)
+    window_wait: Histogram = field(default_factory=Histogram)
+    backlog_wait: Histogram = field(default_factory=Histogram)
+    compute: Histogram = field(default_factory=Histogram)
+    latency: Histogram = field(default_factory=Histogram)
+    time_to_first_token: Histogram = field(default_factory=Histogram)
+    time_per_output_token: Histogram = field(default_factory=Histogram)
+    batch_size: Histogram = field(default_factory=Histogram)
+    shed: float = 0.0
+    prompt_tokens: float = 0.0
+    output_tokens: float = 0.0
+    context_tokens: float = 0.0
+    cache_hits: float = 0.0
+    cache_misses: float = 0.0
+
+    @property
+    def offered(self) -> float:
+        # Shed requests are demand too: without them an overloaded replica looks just full.
+        return self.arrival_gap.count
+
+    def __add__(self, other: "Traffic") -> "Traffic":
+        return Traffic(*(getattr(self, part.name) + getattr(other, part.name) for part in fields(self)))
+
+    def since(self, earlier: "Traffic") -> "Traffic | None":
+        """None if a count fell: the replica restarted, and what it served before that is unknown."""
+        parts = [getattr(self, part.name) - getattr(earlier, part.name) for part in fields(self)]
+        counts = (min(part.total, part.count) if isinstance(part, Histogram) else part for part in parts)
+        return Traffic(*parts) if min(counts) >= 0 else None
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What a replica serves, and what that costs it."""
+
+    task: str
+    scheduler: str
+    max_batch_size: float
+    max_batch_tokens: float  # 0 for no bound
+    cost: CostModel
+    warmup_cost: CostModel
+
+    @property
+    def continuous(self) -> bool:
+        return self.scheduler == "continuous"
+
+
+@dataclass(frozen=True)
+class Page:
+    traffic: Traffic
+    profile: Profile
+    queue_depth: float
+    queue_delay: float
+    tuning_version: int
+
+
+def read_page(text: str) -> Page | None:
+    """None for a page that is cut short, is nonsense, or comes from a replica that is still loading."""
+    try:
+        return _Samples(text).page()
+    except (ValueError, LookupError):
+        return None
+
+
+class _Samples:
+    def __init__(self, text: str) -> None:
+        self._by_name: dict[str, list[Sample]] = defaultdict(list)
+        for family in text_string_to_metric_families(text):
+            for sample in family.samples:
+                self._by_name[sample.name.removeprefix("jitney_")].append(sample)
+
+    def page(self) -> Page:
+        info = self._by_name["model_info"][0].labels
+        return Page(
+            Traffic(
+                arrival_gap=self._histogram("arrival_gap_seconds"),
+                window_wait=self._histogram("window_wait_seconds"),
+                backlog_wait=self._histogram("backlog_wait_seconds"),
+                compute=self._histogram("compute_seconds"),
+                latency=self._histogram("request_seconds"),
+                time_to_first_token=self._histogram("time_to_first_token_seconds"),
+                time_per_output_token=self._histogram("time_per_output_token_seconds"),
+                batch_size=self._histogram("batch_size"),
+                shed=self._sum("rejected_total"),
+                prompt_tokens=self._sum("tokens_total", kind="prompt"),
+                output_tokens=self._sum("tokens_total", kind="output"),
+                context_tokens=self._sum("context_tokens_total"),
+                cache_hits=self._sum("cache_lookups_total", result="hit"),
+                cache_misses=self._sum("cache_lookups_total", result="miss"),
+            ),
+            Profile(
+                task=info["task"],
+                scheduler=info["scheduler"],
+                max_batch_size=max(self._sum("max_batch_size"), 1),
+                max_batch_tokens=self._sum("max_batch_tokens"),
+                cost=self._cost("cost_seconds"),
+                warmup_cost=self._cost("warmup_cost_seconds"),
+            ),
+            queue_depth=self._sum("queue_depth"),
+            queue_delay=self._sum("batch_window_seconds"),
+            tuning_version=int(self._sum("tuning_version")),
+        )
+
+    def _sum(self, name: str, **labels: str) -> float:
+        return sum(
+            _value(sample) for sample in self._by_name[name] if labels.items() <= sample.labels.items()
+        )
+
+    def _cost(self, name: str) -> CostModel:
+        return CostModel(*(self._sum(name, term=term.name) for term in fields(CostModel)))
+
+    def _histogram(self, name: str) -> Histogram:
+        buckets = sorted({float(s.labels["le"]): _value(s) for s in self._by_name[f"{name}_bucket"]}.items())
+        bounds, counts = zip(*buckets, strict=True)
+        if not all(bound > 0 for bound in bounds) or bounds[-1] != math.inf or list(counts) != sorted(counts):
+            raise ValueError(f"{name} is not a histogram")
+        return Histogram(bounds, counts, self._sum(f"{name}_sum"))
+
+
+def _value(sample: Sample) -> float:
+    if not 0 <= sample.value < _LARGEST:
+        raise ValueError(f"{sample.name} is {sample.value}")
+    # Nothing on the page is measured this finely, and dividing by it would overflow.
+    return sample.value if sample.value > 1 / _LARGEST else 0.0

@@ -1,0 +1,125 @@
+import re
+
+import pytest
+
+from jitney_core.control.cost import CostModel
+from jitney_core.control.observation import Observer
+from jitney_core.control.page import read_page
+from jitney_core.control.policy import State, decide
+from tests.core.control.traffic import RESNET, Fleet, Replica, metrics_of, p95, poisson, spec_of
+
+# A tenth of ResNet-50's speed, so that a test needs a tenth of the requests. Its peak is 160/s.
+SLOW = CostModel(10 * RESNET.fixed, 10 * RESNET.per_row)
+LLM = CostModel(fixed=0.01, per_row=0.0001, per_token=0.00005, per_context_token=0.0000001)
+
+
+def fleet_of(replicas=1, latency="400ms", most=10):
+    return Fleet(spec_of(objective={"latency": latency}, scaling={"maxReplicas": most}), replicas, SLOW)
+
+
+@pytest.mark.parametrize(
+    ("cost", "latency"), [(SLOW, 0.15), (SLOW, 0.3), (CostModel(per_row=0.01), 0.05)], ids=str
+)
+def test_a_replica_meets_the_objective_at_its_capacity_and_not_well_above(cost, latency):
+    fleet = Fleet(spec_of(objective={"latency": f"{latency}s"}), cost=cost)
+    capacity = fleet.run(poisson(20, 0, 10), 10).findings.demand.capacity
+
+    def p95_at(rate):
+        replica = Replica(cost)
+        for arrival in poisson(rate, 0, 200):
+            replica.send(arrival)
+        replica.run_until(200)
+        return p95(replica.latencies)
+
+    assert p95_at(capacity) < 1.05 * latency < p95_at(1.35 * capacity)
+
+
+def test_a_device_that_is_always_busy_but_has_room_gets_no_replica():
+    fleet = fleet_of()
+    decision = fleet.run(poisson(50, 0, 120), 120)
+    assert fleet.changes == []
+    assert (decision.verdict.met, decision.verdict.reason) == (True, "WithinObjective")
+
+
+def test_a_step_in_load_gets_its_replicas_in_one_decision_counting_shed_requests():
+    fleet = fleet_of()
+    fleet.run(poisson(100, 0, 30), 30)
+    assert fleet.run(poisson(620, 30, 5), 5).replicas == 5
+    fleet.run(poisson(620, 35, 60), 60)
+    (change,) = fleet.changes
+    assert re.fullmatch(
+        r"backlog \S+ against compute \S+; 6\d\d/s offered, 1\d\d/s a replica: 1 → 5 replicas", change.message
+    )
+
+
+def test_replicas_go_only_after_the_quiet_time():
+    fleet = fleet_of(replicas=4)
+    assert fleet.run(poisson(150, 0, 55), 55).replicas == 4
+    assert fleet.run(poisson(150, 55, 5), 5).replicas == 2
+
+
+def test_no_traffic_ends_at_the_floor():
+    decision = fleet_of(replicas=4).run([], 60)
+    assert (decision.replicas, decision.verdict.reason) == (1, "NoTraffic")
+
+
+def test_a_partial_scrape_scales_up_but_never_down():
+    assert fleet_of(replicas=3).run([], 300, silent=1).replicas == 3
+    assert fleet_of(replicas=2).run(poisson(800, 0, 5), 5, silent=1).replicas > 2
+
+
+def test_no_metrics_change_nothing():
+    decision = fleet_of(replicas=3).run([], 300, silent=3)
+    assert (decision.replicas, decision.verdict.reason) == (3, "MetricsUnavailable")
+
+
+@pytest.mark.parametrize(("running", "bounded"), [(1, 2), (3, 3), (9, 4)])
+def test_bounds_hold_with_no_metrics(running, bounded):
+    spec = spec_of(scaling={"minReplicas": 2, "maxReplicas": 4})
+    decision = decide(spec, State.resume(running, queue_delay=1.0), None)
+    assert (decision.replicas, decision.queue_delay) == (bounded, 0.05)
+
+
+def test_the_ceiling_is_reported_with_the_count_needed():
+    decision = fleet_of(most=2).run(poisson(480, 0, 20), 20)
+    assert (decision.replicas, decision.verdict.reason) == (2, "AtMaxReplicas")
+    assert "4 replicas are needed" in decision.verdict.message
+
+
+def test_an_objective_below_compute_buys_replicas_only_for_the_backlog():
+    fleet = fleet_of(latency="20ms")
+    decision = fleet.run(poisson(50, 0, 20), 20)
+    assert (decision.replicas, decision.verdict.reason) == (1, "ComputeExceedsObjective")
+    assert fleet.run(poisson(200, 20, 20), 20).replicas == 2
+
+
+def generating(rate, **objective):
+    """Ten seconds of requests for 100 tokens after 500 of prompt, on a replica that keeps up."""
+    metrics, observer = metrics_of(LLM, "continuous", rows=256, tokens=2048), Observer()
+    observer.observe({"a": read_page(metrics.page().decode())}, 0)
+    for _ in range(10 * rate):
+        metrics.arrival_gap.observe(1 / rate)
+        metrics.batch_size.observe(100)
+        metrics.compute.observe(2)
+        metrics.time_to_first_token.observe(0.05)
+        metrics.time_per_output_token.observe(0.019)
+        metrics.tokens.labels("prompt").inc(500)
+        metrics.tokens.labels("output").inc(100)
+        metrics.context_tokens.inc(55_000)
+    seen = observer.observe({"a": read_page(metrics.page().decode())}, 10)
+    return decide(spec_of(objective=objective, scaling={"maxReplicas": 50}), State.resume(1), seen)
+
+
+# Each request adds 45.5 ms of work, so steps last 20 ms at 11/s and 50 ms at 17.6/s.
+@pytest.mark.parametrize(
+    ("rate", "first_token", "per_token", "replicas"),
+    [(10, "1s", "50ms", 1), (40, "1s", "50ms", 3), (40, "1s", "20ms", 5), (40, "60ms", "50ms", 8)],
+)
+def test_generation_is_sized_by_its_tighter_objective(rate, first_token, per_token, replicas):
+    assert generating(rate, timeToFirstToken=first_token, timePerOutputToken=per_token).replicas == replicas
+
+
+def test_an_objective_left_out_is_derived_from_warm_up():
+    first_token, per_token = generating(1, timeToFirstToken="1s").findings.target.limits
+    assert (first_token.seconds, first_token.derived) == (1, False)
+    assert (per_token.seconds, per_token.derived) == (0.12, True)
