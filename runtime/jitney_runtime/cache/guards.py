@@ -1,0 +1,113 @@
+"""Differences of a word or two that change a question's answer, and that embeddings barely notice."""
+
+import re
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass
+from itertools import combinations
+
+from jitney_runtime.cache import vocabulary
+
+_TOKEN = re.compile(r"\d+(?:[.,:/]\d+)*|[^\W\d_]+(?:'[^\W\d_]+)?|\S")
+_THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+(\.\d+)?")
+_MINUS = re.compile(r"(?<![^\W\d])-(?=\s*[\d(])")
+_PUNCTUATION = frozenset(".,;:!?'\"()-\u2013\u2014\u201c\u201d\u2026\u00bf\u00a1")
+
+
+@dataclass(frozen=True)
+class _Reading:
+    words: list[str]  # in lower case, without plural and possessive endings
+    numbers: list[str]
+    symbols: list[str]
+    units: list[str]
+    names: set[str]
+    negations: int
+
+
+def objection(first: str, second: str) -> str | None:
+    """The kind of difference that forbids answering one question with the other's answer."""
+    if not (_is_latin(first) and _is_latin(second)):
+        return "script"
+    a, b = _read(first), _read(second)
+    differences = {
+        "number": a.numbers != b.numbers,
+        "symbol": a.symbols != b.symbols,
+        "unit": a.units != b.units,
+        "negation": a.negations != b.negations,
+        "name": not (a.names <= set(b.words) and b.names <= set(a.words)),
+        "order": _swaps_roles(a.words, b.words),
+    }
+    return next((kind for kind, differs in differences.items() if differs), None)
+
+
+def _is_latin(text: str) -> bool:
+    """The rules below rest on capitals and spaces, so elsewhere only exact matches are safe."""
+    return all(c.isascii() or not c.isalpha() or unicodedata.name(c, "").startswith("LATIN") for c in text)
+
+
+def _read(text: str) -> _Reading:
+    text = unicodedata.normalize("NFKC", text).replace("\u2019", "'")
+    tokens = _TOKEN.findall(_MINUS.sub("\u2212", text))
+    lower = [token.casefold() for token in tokens]
+    words = [_stem(word) for word in lower if word[0].isalnum()]
+    return _Reading(
+        words=words,
+        numbers=[number for word in lower if (number := _number(word))],
+        symbols=[
+            token
+            for token in tokens
+            if not token[0].isalnum() and token not in _PUNCTUATION and token not in vocabulary.UNITS
+        ],
+        units=_units(lower),
+        names=_names(tokens) | (set(words) & vocabulary.TIMES),
+        negations=sum(word in vocabulary.NEGATIONS or word.endswith("n't") for word in lower),
+    )
+
+
+def _stem(word: str) -> str:
+    word = word.partition("'")[0]
+    return word[:-1] if len(word) > 3 and word.endswith("s") and not word.endswith("ss") else word
+
+
+def _number(word: str) -> str | None:
+    if word[0].isdigit():
+        return word.replace(",", "") if _THOUSANDS.fullmatch(word) else word
+    return vocabulary.NUMBERS.get(word)
+
+
+def _units(tokens: list[str]) -> list[str]:
+    units = []
+    for before, token in zip(["", *tokens], tokens, strict=False):
+        if unit := vocabulary.UNITS.get(token) or vocabulary.UNITS.get(_stem(token)):
+            units.append(unit)
+        elif before and _number(before) and (unit := vocabulary.UNITS_AFTER_A_NUMBER.get(_stem(token))):
+            units.append(unit)
+    return units
+
+
+def _names(tokens: list[str]) -> set[str]:
+    """Words with a capital that the start of a sentence does not explain."""
+    return {
+        word
+        for before, token in zip([".", *tokens], tokens, strict=False)
+        if token[0].isalpha()
+        and not (token[1:] if before in ".!?:" else token).islower()
+        and (word := _stem(token.casefold())) not in vocabulary.FILLERS
+    }
+
+
+def _swaps_roles(first: list[str], second: list[str]) -> bool:
+    """Whether two words trade places around a third: "Paris to Rome" and "Rome to Paris".
+
+    A phrase that only moves, as in "in Python, sort a list", reverses no three words.
+    """
+    counts = Counter(first), Counter(second)
+    once = [w for w in first if counts[0][w] == counts[1][w] == 1 and w not in vocabulary.WEAK_PIVOTS]
+    places = [second.index(word) for word in once]
+    return any(
+        once[i] not in vocabulary.FILLERS
+        and once[k] not in vocabulary.FILLERS
+        and places[i] > places[k]
+        and any(places[i] > between > places[k] for between in places[i + 1 : k])
+        for i, k in combinations(range(len(once)), 2)
+    )

@@ -1,0 +1,30 @@
+"""Starts and ends the engine's process. It imports little, so that both processes load side by side."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+
+class EngineProcess:
+    def __init__(self) -> None:
+        self.socket, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "jitney_runtime.engine", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                # A Ctrl-C is for the server, which needs the engine until it has drained.
+                start_new_session=True,
+            )
+
+    def end(self, patience: float = 0.0) -> int:
+        """Kills the engine, unless it exits within `patience` seconds, and returns its exit code."""
+        with suppress(subprocess.TimeoutExpired):
+            return self._process.wait(patience)
+        # The group holds any processes that a handler started.
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        return self._process.wait()

@@ -1,0 +1,33 @@
+"""Why one request was not answered. Each protocol gives these its own shape."""
+
+
+class RequestError(Exception):
+    """The server's fault, unless a subclass says otherwise."""
+
+    status = 500
+    code = "internal_error"
+    outcome = "error"  # the label in jitney_requests_total
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(f"{field}: {message}" if field else message)
+        self.field = field
+
+
+class InvalidError(RequestError):
+    status, code, outcome = 400, "invalid_value", "invalid"
+
+
+class UnknownModelError(RequestError):
+    status, code, outcome = 404, "model_not_found", "invalid"
+
+
+class TooLargeError(RequestError):
+    status, code, outcome = 413, "request_too_large", "invalid"
+
+
+class ShedError(RequestError):
+    status, code, outcome = 429, "queue_full", "shed"
+
+
+class UnavailableError(RequestError):
+    status, code, outcome = 503, "unavailable", "error"

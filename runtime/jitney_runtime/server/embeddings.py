@@ -1,0 +1,25 @@
+"""/v1/embeddings."""
+
+import base64
+
+from jitney_runtime.server.exchange import Exchange
+from jitney_runtime.server.openai_requests import EmbeddingRequest
+from jitney_runtime.tasks.embed import Embedder
+
+
+async def embed(exchange: Exchange) -> None:
+    request = await exchange.parsed(EmbeddingRequest)
+    result = await exchange.service.find_as(Embedder, request.model).embed(request.input)
+    exchange.timing, exchange.cache_result = result.timing, "bypass"
+    packed = request.encoding_format == "base64"
+    data = [
+        {
+            "object": "embedding",
+            "index": index,
+            "embedding": base64.b64encode(vector).decode() if packed else vector,
+        }
+        for index, vector in enumerate(result.vectors)
+    ]
+    usage = {"prompt_tokens": result.tokens, "total_tokens": result.tokens}
+    model = request.model or exchange.service.name
+    await exchange.reply({"object": "list", "data": data, "model": model, "usage": usage})

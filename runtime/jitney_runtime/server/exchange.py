@@ -1,0 +1,174 @@
+"""One request and its answer, in plain ASGI: size limit, disconnects, headers, errors and counting."""
+
+import asyncio
+import logging
+import random
+import re
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+import orjson
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from jitney_runtime.cache.response_cache import CacheResult
+from jitney_runtime.engine.messages import Timing
+from jitney_runtime.request_errors import RequestError, ShedError, TooLargeError, UnavailableError
+from jitney_runtime.server.json_body import BodyT, parse
+from jitney_runtime.service import Service
+
+log = logging.getLogger(__name__)
+
+_INLINE_BYTES = 64 * 1024
+_REQUEST_ID = re.compile(r"[!-~]{1,128}")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a protocol differs in what is common to all its routes."""
+
+    error: Callable[[RequestError], object]
+    shed_status: int
+    max_body_bytes: int
+
+
+def _openai_error(error: RequestError) -> object:
+    kind = {"invalid": "invalid_request_error", "shed": "rate_limit_error"}.get(error.outcome, "server_error")
+    return {"error": {"message": str(error), "type": kind, "param": error.field, "code": error.code}}
+
+
+OPENAI = Dialect(_openai_error, shed_status=429, max_body_bytes=8 << 20)
+OPEN_INFERENCE = Dialect(lambda error: {"error": str(error)}, shed_status=503, max_body_bytes=32 << 20)
+
+
+def dialect_of(path: str) -> Dialect:
+    return OPEN_INFERENCE if path == "/v2" or path.startswith("/v2/") else OPENAI
+
+
+def unique_id() -> str:
+    return f"{random.getrandbits(128):032x}"
+
+
+class _ClientLeftError(Exception):
+    pass
+
+
+class Exchange(Response):
+    """A Response only so that FastAPI hands over the connection: `answer` does the work."""
+
+    def __init__(
+        self, service: Service, answer: Callable[["Exchange"], Awaitable[None]], counted: bool = True
+    ) -> None:
+        self.service = service
+        self.arrived = time.monotonic()
+        self.timing: Timing | None = None
+        self.cache_result: CacheResult | None = None
+        self.cache_seconds: float | None = None
+        self.background = None
+        self._answer = answer
+        self._counted = counted  # whether the route asks the model for work
+        self._streaming = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._scope, self._send = scope, send
+        self._dialect = dialect_of(scope["path"])
+        try:
+            self._raw = await self._read_body(receive)
+            await self._answer_while_connected(receive)
+            outcome = "cached" if self.cache_result == "hit" else "ok"
+        except _ClientLeftError:
+            outcome = "cancelled"
+        except RequestError as error:
+            outcome = await self._refuse(error)
+        except Exception:
+            log.exception("%s failed", scope["path"])
+            outcome = await self._refuse(RequestError("the server failed; its log has the cause"))
+        if self._counted:
+            self.service.recorder.answered(outcome, time.monotonic() - self.arrived, self.cache_result)
+
+    def header(self, name: bytes) -> str:
+        values = [value for key, value in self._scope["headers"] if key == name]
+        return b",".join(values).decode("latin-1")
+
+    @property
+    def is_large(self) -> bool:
+        """Whether work in proportion to the body belongs off the event loop."""
+        return len(self._raw) > _INLINE_BYTES
+
+    async def parsed(self, shape: type[BodyT]) -> BodyT:
+        return await asyncio.to_thread(parse, self._raw, shape) if self.is_large else parse(self._raw, shape)
+
+    async def reply(self, content: object) -> None:
+        await self.reply_bytes(orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY))
+
+    async def reply_bytes(self, body: bytes, status: int = 200, *headers: tuple[bytes, bytes]) -> None:
+        await self._start(status, b"application/json", (b"content-length", b"%d" % len(body)), *headers)
+        await self._send({"type": "http.response.body", "body": body})
+
+    async def stream(self, *events: object, last: bool = False) -> None:
+        """Sends server-sent events. The 200 goes out with the first, so until then an error has its status."""
+        if not self._streaming:
+            self._streaming = True
+            await self._start(
+                200, b"text/event-stream", (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")
+            )
+        body = b"".join([b"data: %b\n\n" % orjson.dumps(event) for event in events])
+        if last:
+            body += b"data: [DONE]\n\n"
+        await self._send({"type": "http.response.body", "body": body, "more_body": not last})
+
+    async def _read_body(self, receive: Receive) -> bytes:
+        limit = self._dialect.max_body_bytes
+        size = int(self.header(b"content-length") or 0)
+        body = bytearray()
+        while max(size, len(body)) <= limit:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                raise _ClientLeftError
+            body += message["body"]
+            if not message.get("more_body") and len(body) <= limit:
+                return bytes(body)
+        raise TooLargeError(f"is larger than {limit >> 20} MiB", "body")
+
+    async def _answer_while_connected(self, receive: Receive) -> None:
+        async def interrupt_on_disconnect() -> None:
+            await receive()  # the body has been read, so only a disconnect is left
+            interruption.reschedule(0)
+
+        interruption = asyncio.timeout(None)
+        try:
+            async with interruption:
+                watcher = asyncio.create_task(interrupt_on_disconnect())
+                try:
+                    await self._answer(self)
+                finally:
+                    watcher.cancel()
+        except TimeoutError:
+            if interruption.expired():
+                raise _ClientLeftError from None
+            raise
+
+    async def _refuse(self, error: RequestError) -> str:
+        content = self._dialect.error(error)
+        if self._streaming:
+            await self.stream(content, last=True)
+        else:
+            status = self._dialect.shed_status if isinstance(error, ShedError) else error.status
+            retry = [(b"retry-after", b"1")] if isinstance(error, ShedError | UnavailableError) else []
+            await self.reply_bytes(orjson.dumps(content), status, *retry)
+        return error.outcome
+
+    async def _start(self, status: int, content_type: bytes, *more: tuple[bytes, bytes]) -> None:
+        given = self.header(b"x-request-id")
+        request_id = given if _REQUEST_ID.fullmatch(given) else unique_id()
+        headers = [(b"content-type", content_type), (b"x-request-id", request_id.encode()), *more]
+        if self._counted:
+            headers.append((b"x-jitney-cache", (self.cache_result or "bypass").encode()))
+        spans = [] if self.cache_seconds is None else [("cache", self.cache_seconds)]
+        if timing := self.timing:
+            spans += [("window", timing.window), ("backlog", timing.backlog), ("compute", timing.compute)]
+        if spans:
+            value = ", ".join(f"{name};dur={seconds * 1000:.3f}" for name, seconds in spans)
+            headers.append((b"server-timing", value.encode()))
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})

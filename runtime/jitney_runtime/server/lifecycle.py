@@ -1,0 +1,117 @@
+"""The server process from start to exit: listen at once, load, serve, drain."""
+
+import asyncio
+import gc
+import logging
+import math
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable, Coroutine, Generator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import uvicorn
+import uvloop
+
+from jitney_runtime.engine_process import EngineProcess
+from jitney_runtime.errors import FatalError, Reason
+from jitney_runtime.server.app import build_app
+from jitney_runtime.service import Service
+from jitney_runtime.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# Whatever sets the live settings: the operator's ConfigMap in a pod, the policy in `jitney serve`.
+Steer = Callable[[Service], Coroutine[Any, Any, None]]
+
+# Longer than clients and load balancers keep an idle connection, so that they are the ones to close it.
+_KEEP_ALIVE = 620
+_LAST_WORDS = 2.0
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Generator[None]:
+        # uvicorn's own version raises the signal again after draining, and the exit code would be 143.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self.handle_exit, number, None)
+        yield
+
+
+def serve(settings: Settings, process: EngineProcess, steer: Steer) -> NoReturn:
+    """Exits with 0 after a signal and a drain, or with 1 after a fatal error."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("jitney_runtime").setLevel(logging.INFO)
+    # A pool of tokenizer threads would compete with the model for its cores.
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+    async def main() -> NoReturn:
+        try:
+            await _serve(Service(settings, process), steer)
+        except FatalError as error:
+            leave(process, error)
+        except Exception as error:
+            log.exception("the server failed")
+            leave(process, FatalError(Reason.LOAD_FAILED, f"{type(error).__name__}: {error}"))
+        leave(process, None)
+
+    uvloop.run(main())
+
+
+def leave(process: EngineProcess, error: FatalError | None) -> NoReturn:
+    # The engine goes first, so that nothing it prints can follow the line that the operator reads.
+    process.end()
+    if error:
+        print(f"jitney: {error}", file=sys.stderr)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # A normal exit would wait for the thread of an unfinished download.
+    os._exit(1 if error else 0)
+
+
+async def _serve(service: Service, steer: Steer) -> None:
+    server = _Server(
+        uvicorn.Config(
+            build_app(service),
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE,
+            timeout_graceful_shutdown=math.ceil(service.settings.model.spec.rollout.drain_timeout),
+        )
+    )
+    serving = asyncio.create_task(server.serve([_listen(service.settings.host, service.settings.port)]))
+    running = asyncio.gather(steer(service), service.run(), _settle(service))
+    await asyncio.wait([serving, running], return_when=asyncio.FIRST_COMPLETED)
+    if running.done():
+        # The requests that were waiting still have their errors to send.
+        server.should_exit = True
+        await asyncio.wait([serving], timeout=_LAST_WORDS)
+        running.result()
+    serving.result()
+
+
+async def _settle(service: Service) -> None:
+    await service.loaded.wait()
+    # Full collections would otherwise walk every imported module's objects, and stall the streams.
+    gc.freeze()
+    if service.cache:
+        await service.cache.keep_tidy()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise FatalError(Reason.LOAD_FAILED, f"cannot listen on {host} port {port}: {error}") from error
+    log.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
+    return listener

@@ -1,0 +1,144 @@
+"""One model from download to ready: its engine, its task and its cache."""
+
+import asyncio
+import logging
+import time
+from typing import NoReturn, TypeVar
+
+from jitney_core.spec.tuning import Tuning, tuning_for
+from jitney_runtime.cache.assembly import build_cache
+from jitney_runtime.cache.response_cache import ResponseCache
+from jitney_runtime.engine.messages import EngineConfig, Ready, Task, Tune
+from jitney_runtime.engine_client import EngineClient
+from jitney_runtime.engine_process import EngineProcess
+from jitney_runtime.recorder import Recorder
+from jitney_runtime.request_errors import InvalidError, UnavailableError, UnknownModelError
+from jitney_runtime.settings import Settings
+from jitney_runtime.sources import ModelFiles, Source, fetch
+from jitney_runtime.tasks.detect import SCHEDULERS, check_scheduler, detect_task
+from jitney_runtime.tasks.embed import Embedder
+from jitney_runtime.tasks.generate import Generator, TextFiles
+from jitney_runtime.tasks.handler import Predictor
+
+log = logging.getLogger(__name__)
+
+Worker = Generator | Embedder | Predictor
+WorkerT = TypeVar("WorkerT", bound=Worker)
+
+_ROUTES: dict[type[Worker], str] = {
+    Generator: "/v1/chat/completions or /v1/completions",
+    Embedder: "/v1/embeddings",
+    Predictor: "/v2/models/{name}/infer",
+}
+
+
+class Service:
+    def __init__(self, settings: Settings, process: EngineProcess) -> None:
+        self.settings = settings
+        self.name = settings.model.name
+        self.recorder = Recorder()
+        self.started = int(time.time())
+        self.loaded = asyncio.Event()
+        self.failed = False
+        self.cache: ResponseCache | None = None
+        self.worker: Worker | None = None
+        self._spec = settings.model.spec
+        self._tuning = tuning_for(self._spec, queue_delay=0.0, version=0)
+        self._engine = EngineClient(process, self.recorder, settings.engine_timeout)
+        uri = self._spec.model.uri or ""
+        self.hub_id = uri.removeprefix("hf://") if uri.startswith("hf://") else None
+
+    @property
+    def ready(self) -> bool:
+        return self.loaded.is_set() and not self.failed
+
+    async def run(self) -> NoReturn:
+        """Loads the model and serves it, until a FatalError."""
+        try:
+            await self._load()
+            await self._engine.run()
+        finally:
+            self.failed = True
+
+    def tune(self, tuning: Tuning) -> None:
+        self._tuning = tuning
+        if not self.loaded.is_set():
+            return
+        delay = min(tuning.queue_delay, tuning.max_queue_delay)
+        self._engine.send(Tune(delay, tuning.max_queue_size, tuning.preferred_batch_sizes))
+        if self.cache:
+            self.cache.tune(tuning.cache_ttl, tuning.cache_min_similarity)
+        self.recorder.metrics.batch_window.set(delay)
+        self.recorder.metrics.tuning_version.set(tuning.version)
+
+    def find(self, model: str | None) -> Worker:
+        if model not in (None, self.name, self.hub_id):
+            raise UnknownModelError(f"is not served here; this server has {self.name!r}", "model")
+        if self.worker is None or not self.ready:
+            raise UnavailableError("the engine has failed" if self.failed else "the model is still loading")
+        return self.worker
+
+    def find_as(self, kind: type[WorkerT], model: str | None) -> WorkerT:
+        worker = self.find(model)
+        if not isinstance(worker, kind):
+            route = _ROUTES[type(worker)].format(name=self.name)
+            raise InvalidError(f"{self.name!r} does not serve this route; use {route}", "model")
+        return worker
+
+    async def _load(self) -> None:
+        began, model = time.monotonic(), self._spec.model
+        files = None
+        if model.uri:
+            source = Source(model.uri, model.revision, self.settings.volume, whole=bool(model.handler))
+            files = await asyncio.to_thread(fetch, source)
+        task = self._task(files)
+        check_scheduler(task, self._spec.scheduler)
+        ready, self.worker = await self._start(task, files)
+        self.recorder.ready(ready, self.name, files.revision if files else "", task, SCHEDULERS[task])
+        self.loaded.set()
+        self.tune(self._tuning)
+        seconds = time.monotonic() - began
+        log.info(
+            "%s is ready after %.1f s: %s on %s, %s", self.name, seconds, task, ready.device, ready.dtype
+        )
+
+    def _task(self, files: ModelFiles | None) -> Task:
+        model = self._spec.model
+        if model.handler or files is None:
+            return "handler"
+        return detect_task(files.folder) if model.task == "auto" else model.task
+
+    async def _start(self, task: Task, files: ModelFiles | None) -> tuple[Ready, Worker]:
+        engine, config = self._engine, self._engine_config(task, files)
+        if task != "generate" and self._spec.cache.mode != "none":
+            log.warning("the cache serves only generation, so this model's requests bypass it")
+        if task == "handler" or files is None:
+            ready = await engine.start(config)
+            return ready, Predictor(engine, ready)
+        if task == "embed":
+            ready = await engine.start(config)
+            return ready, await asyncio.to_thread(Embedder, engine, ready, files.folder)
+        ready, text_files = await asyncio.gather(
+            engine.start(config), asyncio.to_thread(self._load_beside_generator, files)
+        )
+        return ready, Generator(engine, ready, text_files)
+
+    def _load_beside_generator(self, files: ModelFiles) -> TextFiles:
+        # One thread for both, since transformers cannot be imported from two at once.
+        text_files = TextFiles.load(files.folder, self._spec.generation.chat_template)
+        self.cache = build_cache(self.settings.model, files.revision, self.settings.redis_url)
+        return text_files
+
+    def _engine_config(self, task: Task, files: ModelFiles | None) -> EngineConfig:
+        spec = self._spec
+        return EngineConfig(
+            task=task,
+            folder=files.folder if files else None,
+            handler=spec.model.handler,
+            device=self.settings.device,
+            dtype=spec.model.dtype,
+            max_batch_size=spec.batching.max_batch_size,
+            max_batch_tokens=spec.batching.max_batch_tokens,
+            max_context_tokens=spec.generation.max_context_tokens,
+            memory_fraction=spec.generation.memory_fraction,
+        )

@@ -1,0 +1,50 @@
+"""What a server starts with: the model, and the place where it runs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from jitney_core.spec import BatchedModel, read_startup_manifest
+from jitney_runtime.errors import FatalError, Reason
+
+ENGINE_TIMEOUT = 120.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: BatchedModel
+    host: str
+    port: int
+    allow_cpu: bool = False  # run on the CPU if the GPU that the spec asks for is missing
+    volume: Path | None = None
+    redis_url: str | None = None  # without one, the cache lives in this process
+    engine_timeout: float = ENGINE_TIMEOUT  # after this long in one batch, or silent, the engine is hung
+
+    @property
+    def device(self) -> Literal["auto", "cuda", "cpu"]:
+        if not self.model.spec.resources.gpus:
+            return "cpu"
+        return "auto" if self.allow_cpu else "cuda"
+
+
+def engine_timeout(environ: Mapping[str, str]) -> float:
+    return float(environ.get("JITNEY_ENGINE_TIMEOUT", ENGINE_TIMEOUT))
+
+
+def pod_settings(environ: Mapping[str, str]) -> Settings:
+    if "JITNEY_MODEL" not in environ:
+        raise FatalError(Reason.LOAD_FAILED, "JITNEY_MODEL is not set; outside a pod, use `jitney serve`")
+    volume, redis_socket = environ.get("JITNEY_MODEL_VOLUME"), environ.get("JITNEY_REDIS_SOCKET")
+    try:
+        return Settings(
+            model=read_startup_manifest(environ["JITNEY_MODEL"]),
+            host=environ.get("JITNEY_HOST", "0.0.0.0"),
+            port=int(environ.get("JITNEY_PORT", "8000")),
+            allow_cpu=environ.get("JITNEY_ALLOW_CPU") == "true",
+            volume=Path(volume) if volume else None,
+            redis_url=f"unix://{redis_socket}" if redis_socket else None,
+            engine_timeout=engine_timeout(environ),
+        )
+    except ValueError as error:
+        raise FatalError(Reason.LOAD_FAILED, f"a JITNEY_ variable is not valid: {error}") from error

@@ -1,0 +1,34 @@
+"""Named tensors in and out, through the user's own batch function."""
+
+from dataclasses import dataclass
+
+from jitney_runtime.engine.messages import Infer, Ready, Tensors, Timing
+from jitney_runtime.engine_client import EngineClient
+from jitney_runtime.request_errors import InvalidError
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    outputs: Tensors
+    timing: Timing
+
+
+class Predictor:
+    def __init__(self, engine: EngineClient, ready: Ready) -> None:
+        self._engine = engine
+        self._max_rows = ready.max_batch_size
+
+    async def predict(self, inputs: Tensors) -> Prediction:
+        with self._engine.call(Infer(self._engine.new_id(), inputs, self._rows(inputs))) as call:
+            finished = await call.finished()
+        assert isinstance(finished.result, dict)
+        return Prediction(finished.result, finished.timing)
+
+    def _rows(self, inputs: Tensors) -> int:
+        sizes = {len(tensor) for tensor in inputs.values()}
+        if len(sizes) > 1:
+            raise InvalidError(f"the first dimension counts rows, but they have {sorted(sizes)}", "inputs")
+        (rows,) = sizes
+        if not 1 <= rows <= self._max_rows:
+            raise InvalidError(f"have {rows} rows; send 1 to {self._max_rows}, the batch size", "inputs")
+        return rows
