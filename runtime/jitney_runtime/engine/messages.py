@@ -119,6 +119,7 @@ class Ready:
     max_context_tokens: int
     vocabulary_size: int
     warmup: tuple[Batch, ...]  # seeds the cost model; empty for a handler, whose inputs are unknown
+    kernel_fallbacks: tuple[str, ...] = ()  # fast kernels that failed their start-up check
 
 
 @dataclass(frozen=True, slots=True)

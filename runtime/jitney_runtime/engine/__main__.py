@@ -1,0 +1,92 @@
+"""The engine process: `python -m jitney_runtime.engine FD`, where FD is its end of a socket pair."""
+
+import contextlib
+import gc
+import logging
+import os
+import queue
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+from jitney_runtime.engine.channel import Channel
+from jitney_runtime.engine.engine import Engine, is_out_of_memory
+from jitney_runtime.engine.limits import cpu_quota
+from jitney_runtime.engine.messages import EngineConfig
+from jitney_runtime.engine.start import STARTERS
+from jitney_runtime.errors import FatalError, Reason
+
+log = logging.getLogger("jitney_runtime.engine")
+
+HEARTBEAT_SECONDS = 0.5
+
+
+def main() -> NoReturn:
+    logging.basicConfig(format="%(asctime)s %(levelname)s engine: %(message)s")
+    logging.getLogger("jitney_runtime").setLevel(logging.INFO)
+    # Read by the numeric libraries when they load, a handler's included.
+    os.environ.setdefault("OMP_NUM_THREADS", str(cpu_quota()))
+    channel = Channel(socket.socket(fileno=int(sys.argv[1])))
+    _exit_on_failure(channel, Reason.LOAD_FAILED, lambda: _serve(channel))
+
+
+def _serve(channel: Channel) -> None:
+    config: EngineConfig = channel.receive()
+    started: queue.SimpleQueue[Engine] = queue.SimpleQueue()
+    # Reading starts before the model loads, so that a server that dies meanwhile leaves no orphan.
+    _in_background(channel, lambda: _read(channel, started))
+    engine, ready = STARTERS[config.task](config, channel.send)
+    gc.collect()
+    gc.freeze()  # or every full collection would walk the libraries' objects in the middle of a step
+    channel.send([ready])
+    started.put(engine)
+    _in_background(channel, lambda: _beat(engine))
+    _exit_on_failure(channel, Reason.ENGINE_FAILED, engine.run)
+
+
+def _read(channel: Channel, started: "queue.SimpleQueue[Engine]") -> None:
+    commands = channel.receive()
+    engine = started.get()
+    while True:
+        engine.submit(commands)
+        commands = channel.receive()
+
+
+def _beat(engine: Engine) -> None:
+    while True:
+        engine.heartbeat()
+        time.sleep(HEARTBEAT_SECONDS)
+
+
+def _in_background(channel: Channel, work: Callable[[], None]) -> None:
+    threading.Thread(target=_exit_on_failure, args=(channel, Reason.ENGINE_FAILED, work), daemon=True).start()
+
+
+def _exit_on_failure(channel: Channel, reason: Reason, work: Callable[[], None]) -> NoReturn:
+    """Any thread's end is the process's: `os._exit`, since another may be deep in the model."""
+    try:
+        work()
+    except (EOFError, BrokenPipeError, ConnectionResetError):
+        os._exit(0)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            channel.send([_as_fatal(error, reason)])
+    os._exit(1)
+
+
+def _as_fatal(error: BaseException, reason: Reason) -> FatalError:
+    if isinstance(error, FatalError):
+        return error
+    log.error("The engine cannot go on", exc_info=error)
+    if is_out_of_memory(error):
+        return FatalError(
+            Reason.OUT_OF_MEMORY, f"give the model more memory, or a smaller model.dtype: {error}"
+        )
+    return FatalError(reason, f"{type(error).__name__}: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,31 @@
+"""The engine's end of its socket: pickles, each after its length in four big-endian bytes."""
+
+import pickle
+import socket
+import threading
+from typing import Any
+
+from jitney_runtime.engine.messages import Event
+
+
+class Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        connection.setblocking(True)
+        self._connection = connection
+        self._incoming = connection.makefile("rb")
+        self._sending = threading.Lock()
+
+    def receive(self) -> Any:
+        """Raises EOFError once the server has gone."""
+        return pickle.loads(self._read(int.from_bytes(self._read(4), "big")))
+
+    def send(self, events: list[Event]) -> None:
+        payload = pickle.dumps(events, pickle.HIGHEST_PROTOCOL)
+        with self._sending:
+            self._connection.sendall(len(payload).to_bytes(4, "big") + payload)
+
+    def _read(self, size: int) -> bytes:
+        data = self._incoming.read(size)
+        if len(data) < size:
+            raise EOFError
+        return data

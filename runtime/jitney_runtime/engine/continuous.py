@@ -1,0 +1,178 @@
+"""The continuous engine: sequences join and leave at every step."""
+
+import logging
+import time
+from dataclasses import dataclass
+
+from jitney_core.scheduling.sequence import Sequence
+from jitney_core.scheduling.tokens import Plan, TokenScheduler
+from jitney_runtime.engine.engine import Clock, Device, Emit, Engine, is_out_of_memory
+from jitney_runtime.engine.messages import Batch, Failed, Finished, Generate, Request, Sampling, State, Tokens
+from jitney_runtime.engine.runner import Launched, Runner
+from jitney_runtime.engine.workloads import check_tokens
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Capacity:
+    max_sequences: int
+    max_tokens: int
+    max_context: int
+    vocabulary_size: int
+    overlap: bool  # plan and launch a step while the one before it runs
+
+
+@dataclass(frozen=True)
+class _InFlight:
+    plan: Plan
+    launched: Launched
+    started: float
+
+
+class ContinuousEngine(Engine):
+    def __init__(
+        self,
+        scheduler: TokenScheduler,
+        runner: Runner,
+        capacity: Capacity,
+        emit: Emit,
+        device: Device,
+        clock: Clock = time.monotonic,
+    ) -> None:
+        super().__init__(emit, device, clock)
+        self._scheduler, self._runner, self._capacity = scheduler, runner, capacity
+        self._max_tokens = capacity.max_tokens
+        self._samplings: dict[int, Sampling] = {}
+        self._in_flight: _InFlight | None = None
+        self._last_step_ended = clock()
+
+    def step(self) -> bool:
+        with self._lock:
+            if self._time_to_next_batch() != 0:
+                self._mark_free()
+                return False
+            plan = self._scheduler.plan()
+            now = self._mark_busy()
+            for sequence in plan.admitted:
+                self._start(sequence.id, now)
+            inputs = self._runner.gather(plan.chunks, self._samplings)
+        try:
+            launched = _InFlight(plan, self._runner.launch(inputs), now.time) if plan.chunks else None
+        except Exception as error:
+            self._note_failure(plan, error)
+        else:
+            self._land()
+            self._in_flight = launched
+            if not self._capacity.overlap:
+                self._land()
+            return True
+        self._land()
+        self._run_apart(plan)
+        return True
+
+    def _land(self) -> None:
+        """Waits for the step in flight, if there is one, and hands out its tokens."""
+        step, self._in_flight = self._in_flight, None
+        if step is None:
+            return
+        plan, sampled = step.plan, step.launched.wait()
+        with self._lock:
+            # A step that was launched early began only when the one before it ended.
+            began, self._last_step_ended = max(step.started, self._last_step_ended), self._clock()
+            self._outbox.append(
+                Batch(
+                    "step",
+                    len(plan.chunks),
+                    plan.tokens,
+                    self._last_step_ended - began,
+                    plan.context_tokens,
+                    step.launched.padding_tokens,
+                    plan.preemptions,
+                )
+            )
+            if grown := self._scheduler.advance(plan, sampled):
+                self._outbox.append(Tokens([each.id for each in grown], [each.tokens[-1] for each in grown]))
+            for sequence in grown:
+                if sequence.ending in ("stop", "length"):
+                    del self._samplings[sequence.id]
+                    reason = "stop" if sequence.ending == "stop" else "length"
+                    self._outbox.append(Finished(sequence.id, self._close(sequence.id), reason=reason))
+            self._flush()
+
+    def _note_failure(self, plan: Plan, error: Exception) -> None:
+        self._device.check_alive()
+        log.warning("A step failed, so its sequences are run one by one: %r", error)
+        if is_out_of_memory(error):
+            with self._lock:
+                self._max_tokens = min(self._max_tokens, max(1, plan.tokens // 2))
+                self._retune()
+
+    def _run_apart(self, plan: Plan) -> None:
+        """Repeating a chunk writes the same keys and values again, so the innocent lose nothing."""
+        for chunk in plan.chunks:
+            sequence = chunk.sequence
+            with self._lock:
+                if sequence.ending:
+                    continue
+                inputs = self._runner.gather([chunk], self._samplings)
+            alone = Plan([chunk], tokens=chunk.stop - chunk.start, context_tokens=chunk.start)
+            started = self._clock()
+            try:
+                self._in_flight = _InFlight(alone, self._runner.launch(inputs), started)
+            except Exception as error:
+                self._device.check_alive()
+                log.error("A request failed in the model", exc_info=error)
+                with self._lock:
+                    if not sequence.ending:
+                        self._drop(sequence.id)
+                        self._fail(Failed(sequence.id, "error", f"{type(error).__name__}: {error}"))
+                        self._flush()
+            self._land()
+
+    def _enqueue(self, request: Request) -> None:
+        assert isinstance(request, Generate)
+        capacity = self._capacity
+        check_tokens("prompt", request.prompt, capacity.max_context - 1, capacity.vocabulary_size)
+        room = capacity.max_context - len(request.prompt)
+        if not 0 < request.max_tokens <= room:
+            raise ValueError(
+                f"max_tokens: {request.max_tokens} does not fit; this prompt leaves room for {room}"
+            )
+        self._scheduler.add(Sequence(request.id, request.prompt, request.max_tokens, request.stop_tokens))
+        self._samplings[request.id] = request.sampling
+
+    def _drop(self, request_id: int) -> None:
+        scheduler = self._scheduler
+        scheduler.end(scheduler.running.get(request_id) or scheduler.waiting[request_id], "aborted")
+        del self._samplings[request_id]
+
+    def _retune(self) -> None:
+        most = self._capacity.max_sequences
+        self._scheduler.max_sequences = min(most, self._tune.max_batch_size or most)
+        self._scheduler.max_tokens = min(self._max_tokens, self._tune.max_batch_tokens or self._max_tokens)
+
+    def _time_to_next_batch(self) -> float | None:
+        """The delay holds requests only while the model is idle; otherwise they join the next step."""
+        if self._started or self._in_flight:
+            return 0
+        if not self._queued:
+            return None
+        waiting = self._scheduler.waiting
+        if len(waiting) >= self._scheduler.max_sequences:
+            return 0
+        if sum(sequence.length for sequence in waiting.values()) >= self._scheduler.max_tokens:
+            return 0
+        oldest = next(iter(self._queued.values()))
+        return max(0, oldest.time + self._tune.queue_delay - self._clock())
+
+    def _state(self, busy_for: float) -> State:
+        scheduler = self._scheduler
+        return State(
+            len(self._queued),
+            scheduler.max_sequences,
+            scheduler.max_tokens,
+            self._memory,
+            scheduler.pool.usage,
+            busy_for,
+        )

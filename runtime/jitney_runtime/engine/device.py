@@ -1,0 +1,39 @@
+"""Where the model runs, and in what precision."""
+
+import torch
+
+from jitney_runtime.engine.limits import cpu_quota, resident_memory
+from jitney_runtime.errors import FatalError, Reason
+
+
+def choose_device(wanted: str) -> torch.device:
+    torch.set_num_threads(cpu_quota())
+    if wanted != "cpu" and torch.cuda.is_available():
+        torch.set_num_threads(min(4, cpu_quota()))  # the host only packs; more threads would just spin
+        return torch.device("cuda", torch.cuda.current_device())
+    if wanted == "cuda":
+        build = "finds no CUDA device" if torch.version.cuda else "is built for the CPU only"
+        raise FatalError(
+            Reason.NO_GPU,
+            f"resources.gpus is 1, but PyTorch {torch.__version__} {build}; check the image, the node's "
+            "driver and pod.runtimeClassName, or set resources.gpus to 0",
+        )
+    return torch.device("cpu")
+
+
+def choose_dtype(wanted: str, device: torch.device) -> torch.dtype:
+    if wanted != "auto":
+        return {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}[wanted]
+    if device.type == "cpu":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+
+
+def memory_held(device: torch.device) -> int:
+    return torch.cuda.memory_reserved(device) if device.type == "cuda" else resident_memory()
+
+
+def check_alive(device: torch.device) -> None:
+    """Raises after a fault that has broken the CUDA context for good, which only a restart mends."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)

@@ -1,0 +1,149 @@
+"""What both schedulers' engines share: a bounded queue that one thread fills while another runs the model."""
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from jitney_core.scheduling.waits import Stamp, WaitClock, window_and_backlog
+from jitney_runtime.engine.messages import (
+    Abort,
+    Command,
+    Event,
+    Failed,
+    Finished,
+    Request,
+    State,
+    Timing,
+    Tune,
+)
+
+Emit = Callable[[list[Event]], None]
+Clock = Callable[[], float]
+
+
+@dataclass(frozen=True)
+class Device:
+    """What an engine needs to know of the hardware, so that a handler's engine loads no torch."""
+
+    memory_held: Callable[[], int]
+    check_alive: Callable[[], None]
+
+
+class Engine(ABC):
+    """Subclasses' methods are called with the lock held, except `step`, which takes it around the model."""
+
+    def __init__(self, emit: Emit, device: Device, clock: Clock = time.monotonic) -> None:
+        self._emit, self._device, self._clock = emit, device, clock
+        self._lock = threading.Condition()
+        self._tune = Tune()
+        self._waits = WaitClock(clock())
+        self._queued: dict[int, Stamp] = {}  # requests that await their first batch, oldest first
+        self._started: dict[int, tuple[Stamp, Stamp]] = {}
+        self._outbox: list[Event] = []
+        self._busy_since: float | None = None
+        self._memory = device.memory_held()
+
+    def submit(self, commands: list[Command]) -> None:
+        """Called from the reading thread, so that a request is stamped or shed at once, even mid-batch."""
+        with self._lock:
+            for command in commands:
+                if isinstance(command, Tune):
+                    self._tune = command
+                    self._retune()
+                elif isinstance(command, Abort):
+                    self._abort(command.id)
+                else:
+                    self._accept(command)
+            self._flush()
+            self._lock.notify()
+
+    def heartbeat(self) -> None:
+        with self._lock:
+            self._memory = self._device.memory_held()
+            self._flush()
+
+    def run(self) -> None:
+        while True:
+            if not self.step():
+                with self._lock:
+                    wait = self._time_to_next_batch()
+                    if wait is None or wait > 0:
+                        self._lock.wait(wait)
+
+    @abstractmethod
+    def step(self) -> bool:
+        """Runs one batch, if one is due."""
+
+    @abstractmethod
+    def _time_to_next_batch(self) -> float | None:
+        """None when there is no work at all."""
+
+    @abstractmethod
+    def _enqueue(self, request: Request) -> None:
+        """Raises ValueError for a request that could never run."""
+
+    @abstractmethod
+    def _drop(self, request_id: int) -> None: ...
+
+    @abstractmethod
+    def _retune(self) -> None: ...
+
+    @abstractmethod
+    def _state(self, busy_for: float) -> State: ...
+
+    def _accept(self, request: Request) -> None:
+        if len(self._queued) >= self._tune.max_queue_size:
+            message = (
+                f"the queue is full at batching.maxQueueSize ({self._tune.max_queue_size}); retry shortly"
+            )
+            self._outbox.append(Failed(request.id, "queue_full", message))
+            return
+        self._queued[request.id] = self._waits.stamp(self._clock())
+        try:
+            self._enqueue(request)
+        except ValueError as refusal:
+            self._fail(Failed(request.id, "invalid", str(refusal)))
+
+    def _abort(self, request_id: int) -> None:
+        if request_id in self._queued or request_id in self._started:
+            self._drop(request_id)
+            self._outbox.append(Finished(request_id, self._close(request_id)))
+
+    def _start(self, request_id: int, now: Stamp) -> None:
+        if request_id in self._queued:
+            self._started[request_id] = (self._queued.pop(request_id), now)
+
+    def _close(self, request_id: int) -> Timing:
+        now = self._waits.stamp(self._clock())
+        self._start(request_id, now)
+        arrival, start = self._started.pop(request_id)
+        return Timing(*window_and_backlog(arrival, start), compute=now.time - start.time)
+
+    def _fail(self, failure: Failed) -> None:
+        self._close(failure.id)
+        self._outbox.append(failure)
+
+    def _mark_busy(self) -> Stamp:
+        self._busy_since = now = self._clock()
+        self._waits.mark_busy(now)
+        return self._waits.stamp(now)
+
+    def _mark_free(self) -> None:
+        self._busy_since = None
+        self._waits.mark_free(self._clock())
+
+    def _flush(self) -> None:
+        busy_for = 0.0 if self._busy_since is None else self._clock() - self._busy_since
+        events, self._outbox = [*self._outbox, self._state(busy_for)], []
+        self._emit(events)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """By name and text, since CUDA's error is torch's own class and the CPU's is a bare RuntimeError."""
+    return (
+        isinstance(error, MemoryError)
+        or type(error).__name__ == "OutOfMemoryError"
+        or "can't allocate memory" in str(error)
+    )

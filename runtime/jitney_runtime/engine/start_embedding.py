@@ -1,0 +1,54 @@
+"""Sizes, builds and warms the dynamic engine for an embedding model."""
+
+import time
+from functools import partial
+
+import torch
+
+from jitney_core.scheduling.batching import BatchRule
+from jitney_runtime.engine.device import check_alive, memory_held
+from jitney_runtime.engine.dynamic import DynamicEngine
+from jitney_runtime.engine.engine import Device, Emit
+from jitney_runtime.engine.messages import Batch, EngineConfig, Ready
+from jitney_runtime.engine.workloads import Embedding
+from jitney_runtime.models.encoder import Encoder
+
+# Texts and tokens a batch: about where a larger one stops being cheaper by the token.
+DEFAULT_BOUNDS = {"cuda": (512, 16384), "cpu": (32, 1024)}
+
+
+@torch.inference_mode()
+def start_embedding(encoder: Encoder, config: EngineConfig, emit: Emit) -> tuple[DynamicEngine, Ready]:
+    device = encoder.device
+    default_rows, default_tokens = DEFAULT_BOUNDS[device.type]
+    bounds = BatchRule(config.max_batch_size or default_rows, config.max_batch_tokens or default_tokens)
+    # A text above the bound still runs, alone.
+    encoder.reserve(max(bounds.max_tokens, encoder.max_tokens), bounds.max_rows)
+    warmup = _warm_up(encoder, bounds)
+    engine = DynamicEngine(
+        Embedding(encoder), bounds, emit, Device(partial(memory_held, device), partial(check_alive, device))
+    )
+    return engine, Ready(
+        device.type,
+        str(encoder.dtype).removeprefix("torch."),
+        bounds.max_rows,
+        bounds.max_tokens,
+        encoder.max_tokens,
+        encoder.vocabulary_size,
+        warmup,
+        encoder.kernels.fallbacks,
+    )
+
+
+def _warm_up(encoder: Encoder, bounds: BatchRule) -> tuple[Batch, ...]:
+    """Batches that differ in texts and in tokens, so that a fit can tell them apart."""
+    batches = []
+    for wanted_rows, wanted_length in [(1, 8), (1, 128), (8, 8), (bounds.max_rows, 8), (bounds.max_rows, 64)]:
+        length = min(wanted_length, encoder.max_tokens, bounds.max_tokens)
+        rows = min(wanted_rows, bounds.max_rows, bounds.max_tokens // length)
+        texts = [[5] * length] * rows
+        encoder.embed(texts)  # a shape's first call picks algorithms, which is no part of its cost
+        started = time.perf_counter()
+        encoder.embed(texts)
+        batches.append(Batch("full", rows, rows * length, time.perf_counter() - started))
+    return tuple(batches)

@@ -1,0 +1,69 @@
+"""What the models ask of a set of kernels, and how a packed batch is described to them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+TILE_TOKENS = 64
+
+
+class Span(NamedTuple):
+    """A run of one sequence's tokens in a packed batch."""
+
+    start: int  # its first row in the batch
+    size: int
+    keys: int  # how many keys its last token attends to
+    source: int  # where those begin: an index into `Layout.pages`, or for an encoder a row of the batch
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A packed batch. The tensors are int32, and may be padded at the end; a padding span has size 0."""
+
+    spans: list[Span]
+    ids: Tensor
+    positions: Tensor
+    slots: Tensor  # each token's row in the KV cache
+    pages: Tensor  # the sequences' page numbers, end to end
+    decodes: Tensor  # [n, 4]: the spans of one token over cached keys
+    tiles: Tensor  # [n, 4]: all other spans, cut into pieces of at most TILE_TOKENS
+    memo: dict[str, Any] = field(default_factory=dict)  # what a kernel works out once for all layers
+
+
+class LayerCache(NamedTuple):
+    """One layer's keys and values, each [slots, kv heads, head size]."""
+
+    keys: Tensor
+    values: Tensor
+
+
+@dataclass(frozen=True)
+class Heads:
+    query: int
+    kv: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Rotary:
+    table: Tensor  # float32 [positions, head size]: the cosines, then the sines
+    query_norm: Tensor | None = None
+    key_norm: Tensor | None = None
+    eps: float = 0.0
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """See `plain.py` for what each computes."""
+
+    add_rms_norm: Callable[[Tensor, Tensor, Tensor, float], Tensor]
+    add_layer_norm: Callable[[Tensor, Tensor, Tensor, Tensor, float], Tensor]
+    silu_gate: Callable[[Tensor], Tensor]
+    rotate_and_store: Callable[[Tensor, Rotary, LayerCache, Layout], Tensor]
+    paged_attention: Callable[[Tensor, LayerCache, Layout, float], Tensor]
+    packed_attention: Callable[[Tensor, Tensor, Tensor, Layout, float], Tensor]
+    # Whether all of them read the batch from the layout's tensors alone, as a CUDA graph needs.
+    replayable: bool = False
+    fallbacks: tuple[str, ...] = ()

@@ -1,0 +1,98 @@
+"""Every kernel in plain PyTorch. Tokens are rows, and heads are [tokens, heads, head size]."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from jitney_core.scheduling.pages import PAGE_TOKENS, pages_for
+from jitney_runtime.kernels.interface import Kernels, LayerCache, Layout, Rotary, Span
+
+
+def add_rms_norm(update: Tensor, residual: Tensor, weight: Tensor, eps: float) -> Tensor:
+    """Adds `update` to `residual` in place, and returns the sum normalized."""
+    return _rms_norm(residual.add_(update), weight, eps)
+
+
+def add_layer_norm(update: Tensor, residual: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    return functional.layer_norm(update + residual, weight.shape, weight, bias, eps)
+
+
+def silu_gate(gate_and_up: Tensor) -> Tensor:
+    gate, up = gate_and_up.chunk(2, dim=-1)
+    return functional.silu(gate).mul_(up)
+
+
+def rotate_and_store(qkv: Tensor, rotary: Rotary, cache: LayerCache, layout: Layout) -> Tensor:
+    """Rotates queries and keys to their positions, caches keys and values, and returns the queries."""
+    kv_heads = cache.keys.shape[1]
+    turning, values = qkv[:, :-kv_heads], qkv[:, -kv_heads:]
+    if rotary.query_norm is not None and rotary.key_norm is not None:
+        queries = _rms_norm(turning[:, :-kv_heads], rotary.query_norm, rotary.eps)
+        turning = torch.cat([queries, _rms_norm(turning[:, -kv_heads:], rotary.key_norm, rotary.eps)], dim=1)
+    if "turn" not in layout.memo:
+        cos, sin = rotary.table[layout.positions].unsqueeze(1).chunk(2, dim=-1)
+        layout.memo["turn"] = torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
+    cos, sin = layout.memo["turn"]
+    turned = torch.addcmul(turning * cos, turning.roll(qkv.shape[-1] // 2, dims=-1), sin).to(qkv.dtype)
+    store(turned[:, -kv_heads:], values, cache, layout)
+    return turned[:, :-kv_heads]
+
+
+def store(keys: Tensor, values: Tensor, cache: LayerCache, layout: Layout) -> None:
+    if "slots" not in layout.memo:
+        layout.memo["slots"] = layout.slots.long()
+    cache.keys.index_copy_(0, layout.memo["slots"], keys)
+    cache.values.index_copy_(0, layout.memo["slots"], values)
+
+
+def paged_attention(queries: Tensor, cache: LayerCache, layout: Layout, scale: float) -> Tensor:
+    """Causal attention of each span over its sequence's pages, which hold the span's own keys too."""
+    output = queries.new_zeros(queries.shape)
+    for span in layout.spans:
+        output[span.start : span.start + span.size] = attend_to_pages(queries, cache, layout, span, scale)
+    return output
+
+
+def attend_to_pages(queries: Tensor, cache: LayerCache, layout: Layout, span: Span, scale: float) -> Tensor:
+    pages = layout.pages[span.source : span.source + pages_for(span.keys)]
+    keys, values = (
+        part.unflatten(0, (-1, PAGE_TOKENS)).index_select(0, pages).flatten(0, 1)[: span.keys]
+        for part in cache
+    )
+    mask = None
+    if span.size < span.keys:
+        visible = torch.ones(span.size, span.keys, dtype=torch.bool, device=queries.device)
+        mask = visible.tril_(span.keys - span.size)
+    own = queries[span.start : span.start + span.size]
+    return _attend(own, keys, values, scale, mask=mask, causal=mask is None)
+
+
+def packed_attention(queries: Tensor, keys: Tensor, values: Tensor, layout: Layout, scale: float) -> Tensor:
+    """An encoder's attention: each token sees all of its own span, and nothing else."""
+    output = queries.new_zeros(queries.shape)
+    for span in layout.spans:
+        rows = slice(span.start, span.start + span.size)
+        output[rows] = _attend(queries[rows], keys[rows], values[rows], scale)
+    return output
+
+
+def _attend(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    scale: float,
+    mask: Tensor | None = None,
+    causal: bool = False,
+) -> Tensor:
+    queries, keys, values = (part.transpose(0, 1).unsqueeze(0) for part in (queries, keys, values))
+    output = functional.scaled_dot_product_attention(
+        queries, keys, values, mask, is_causal=causal, scale=scale, enable_gqa=True
+    )
+    return output[0].transpose(0, 1)
+
+
+def _rms_norm(rows: Tensor, weight: Tensor, eps: float) -> Tensor:
+    return functional.rms_norm(rows, weight.shape, weight, eps)
+
+
+PLAIN = Kernels(add_rms_norm, add_layer_norm, silu_gate, rotate_and_store, paged_attention, packed_attention)

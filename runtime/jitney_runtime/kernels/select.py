@@ -1,0 +1,117 @@
+"""Picks a device's fast kernels, and keeps each only if it agrees with its plain twin on this machine."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from jitney_core.scheduling.pages import PAGE_TOKENS, pages_for
+from jitney_runtime.kernels import cpu_attention
+from jitney_runtime.kernels.interface import Heads, Kernels, LayerCache, Layout, Rotary, Span
+from jitney_runtime.kernels.packing import Packer, encoder_spans
+from jitney_runtime.kernels.plain import PLAIN
+
+log = logging.getLogger(__name__)
+
+Kernel = Callable[..., Tensor]
+DECODER_KERNELS = ("add_rms_norm", "silu_gate", "rotate_and_store", "paged_attention")
+ENCODER_KERNELS = ("add_layer_norm", "packed_attention")
+TOLERANCE = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 2e-2}
+
+
+def choose_kernels(names: tuple[str, ...], device: torch.device, dtype: torch.dtype, heads: Heads) -> Kernels:
+    trial = Trial(device, dtype, heads)
+    chosen: dict[str, Any] = {}
+    fallbacks = []
+    for name in names:
+        try:
+            if kernel := _fast_kernel(name, device, dtype):
+                error = trial.error_of(name, kernel)
+                if not error <= TOLERANCE[dtype]:
+                    raise ArithmeticError(f"it differs from the plain one by {error:.2g}")
+                chosen[name] = kernel
+        except Exception as failure:
+            log.warning("The fast %s is not used, so the model will run slower: %s", name, failure)
+            fallbacks.append(name)
+    return replace(
+        PLAIN, **chosen, replayable=device.type == "cuda" and not fallbacks, fallbacks=tuple(fallbacks)
+    )
+
+
+def triton_kernel(name: str) -> Kernel:
+    # Triton comes with torch's CUDA builds only.
+    from jitney_runtime.kernels import triton_attention, triton_fused
+
+    kernel: Kernel = getattr(triton_attention if name.endswith("attention") else triton_fused, name)
+    return kernel
+
+
+def _fast_kernel(name: str, device: torch.device, dtype: torch.dtype) -> Kernel | None:
+    if device.type == "cuda":
+        return triton_kernel(name)
+    return cpu_attention.paged_attention if name == "paged_attention" and dtype == torch.float32 else None
+
+
+class Trial:
+    """Runs a kernel and its twin on the same random batch: prompts, a later chunk, and decoding tokens."""
+
+    CHUNKS = ((1, 1), (1, 300), (70, 70), (1, 17), (5, 133))  # new tokens, and keys
+
+    def __init__(
+        self,
+        device: torch.device,
+        dtype: torch.dtype,
+        heads: Heads,
+        chunks: tuple[tuple[int, int], ...] = CHUNKS,
+    ) -> None:
+        self._device, self._dtype, self._heads, self._chunks = device, dtype, heads, chunks
+        self._tokens = sum(size for size, _ in chunks)
+        self._pages = sum(pages_for(keys) for _, keys in chunks)
+        self._random = torch.Generator(device)
+
+    def error_of(self, name: str, kernel: Kernel) -> float:
+        """The largest relative error in any token's result, or in what the kernel changes in place."""
+        pairs = zip(self._outcome(name, kernel), self._outcome(name, getattr(PLAIN, name)), strict=True)
+        errors = [((got - wanted).norm(dim=1) / wanted.norm(dim=1)).max() for got, wanted in pairs]
+        return float(torch.stack(errors).max())
+
+    def _outcome(self, name: str, kernel: Kernel) -> list[Tensor]:
+        self._random.manual_seed(0)
+        heads, tokens = self._heads, self._tokens
+        hidden = heads.query * heads.size
+        cache = LayerCache(*self._draw(2, (self._pages + 1) * PAGE_TOKENS, heads.kv, heads.size))
+        update, residual = self._draw(2, tokens, hidden)
+        qkv = self._draw(tokens, heads.query + 2 * heads.kv, heads.size)
+        queries, keys, values = qkv.split([heads.query, heads.kv, heads.kv], dim=1)
+        table = self._draw(max(keys for _, keys in self._chunks), heads.size).float()
+        rotary = Rotary(table, self._draw(heads.size), self._draw(heads.size), 1e-6)
+        arguments = {
+            "add_rms_norm": (update, residual, self._draw(hidden), 1e-6),
+            "add_layer_norm": (update, residual, self._draw(hidden), self._draw(hidden), 1e-6),
+            "silu_gate": (update,),
+            "rotate_and_store": (qkv, rotary, cache, self._paged_layout()),
+            "paged_attention": (queries, cache, self._paged_layout(), heads.size**-0.5),
+            "packed_attention": (queries, keys, values, self._packed_layout(), heads.size**-0.5),
+        }
+        return [result.flatten(1).float() for result in (kernel(*arguments[name]), residual, *cache)]
+
+    def _draw(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self._random, device=self._device, dtype=self._dtype)
+
+    def _paged_layout(self) -> Layout:
+        spans, start, source = [], 0, 0
+        for size, keys in self._chunks:
+            spans.append(Span(start, size, keys, source))
+            start, source = start + size, source + pages_for(keys)
+        packer = Packer(self._device, self._tokens, len(spans), self._pages)
+        pages = np.random.default_rng(0).permutation(self._pages).astype(np.int32)
+        return packer.layout(spans, packer.pack(np.zeros(self._tokens, np.int32), spans, pages))
+
+    def _packed_layout(self) -> Layout:
+        spans = encoder_spans([size for size, _ in self._chunks])
+        packer = Packer(self._device, self._tokens, len(spans))
+        return packer.layout(spans, packer.pack(np.zeros(self._tokens, np.int32), spans))

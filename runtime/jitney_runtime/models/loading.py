@@ -1,0 +1,35 @@
+"""Reads a checkpoint's weights, and nothing that can run code."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers.utils import logging as transformers_logging
+
+from jitney_runtime.errors import FatalError, Reason
+from jitney_runtime.kernels.interface import Heads
+
+
+def load_pretrained(auto_class: Any, folder: Path, device: torch.device, dtype: torch.dtype) -> Any:
+    transformers_logging.set_verbosity_error()
+    transformers_logging.disable_progress_bar()
+    model, report = auto_class.from_pretrained(
+        folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+    )
+    # transformers fills a missing weight with random numbers. Embeddings never pass through a pooler.
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+        raise FatalError(
+            Reason.UNSUPPORTED_MODEL,
+            f"the checkpoint lacks {len(missing)} weights of {type(model).__name__}, such as {missing[0]}; "
+            "check model.task and model.uri",
+        )
+    return model.to(device).eval().requires_grad_(False)
+
+
+def heads_of(config: Any) -> Heads:
+    query = config.num_attention_heads
+    return Heads(
+        query,
+        kv=getattr(config, "num_key_value_heads", None) or query,
+        size=getattr(config, "head_dim", None) or config.hidden_size // query,
+    )

@@ -1,0 +1,74 @@
+"""How a sentence-transformers folder says that its vectors are made. Importing this loads no torch."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jitney_runtime.errors import FatalError, Reason
+
+# The older files have a flag for each mode, and the newer ones its name.
+POOLING_FLAGS = {
+    "cls": "pooling_mode_cls_token",
+    "max": "pooling_mode_max_tokens",
+    "mean": "pooling_mode_mean_tokens",
+    "mean_sqrt_len_tokens": "pooling_mode_mean_sqrt_len_tokens",
+    "weightedmean": "pooling_mode_weightedmean_tokens",
+    "lasttoken": "pooling_mode_lasttoken",
+}
+POOLINGS = ("cls", "max", "mean", "lasttoken")
+# These count positions from just past their padding token's id.
+OFFSET_POSITIONS = ("camembert", "mpnet", "roberta", "xlm-roberta")
+
+
+@dataclass(frozen=True)
+class SentenceFiles:
+    max_tokens: int
+    pooling: str = "mean"
+    normalize: bool = False
+    lower_case: bool = False
+
+
+def read_sentence_files(folder: Path) -> SentenceFiles:
+    pooling, normalize = "mean", False
+    for module in _read(folder / "modules.json") or []:
+        kind = module["type"].rpartition(".")[2]
+        if kind == "Pooling":
+            pooling = _pooling(_read(folder / module["path"] / "config.json"))
+        elif kind == "Normalize":
+            normalize = True
+        elif kind != "Transformer":
+            raise FatalError(
+                Reason.UNSUPPORTED_MODEL,
+                f"modules.json has a {kind} module, and only Transformer, Pooling and Normalize are served; "
+                "serve this model through model.handler",
+            )
+    settings = _read(folder / "sentence_bert_config.json")
+    max_tokens = settings.get("max_seq_length") or _longest_input(folder)
+    return SentenceFiles(max_tokens, pooling, normalize, bool(settings.get("do_lower_case")))
+
+
+def _pooling(settings: dict[str, Any]) -> str:
+    named = settings.get("pooling_mode") or [
+        mode for mode, flag in POOLING_FLAGS.items() if settings.get(flag)
+    ]
+    modes = [named] if isinstance(named, str) else named
+    if len(modes) != 1 or modes[0] not in POOLINGS:
+        raise FatalError(
+            Reason.UNSUPPORTED_MODEL,
+            f"the model pools by {modes}, and only one of {', '.join(POOLINGS)} is served; "
+            "serve it through model.handler",
+        )
+    return str(modes[0])
+
+
+def _longest_input(folder: Path) -> int:
+    config = _read(folder / "config.json")
+    positions = config.get("max_position_embeddings", 512)
+    if config.get("model_type") in OFFSET_POSITIONS:
+        positions -= config.get("pad_token_id", 1) + 1
+    return int(min(positions, _read(folder / "tokenizer_config.json").get("model_max_length") or positions))
+
+
+def _read(path: Path) -> Any:
+    return json.loads(path.read_bytes()) if path.is_file() else {}

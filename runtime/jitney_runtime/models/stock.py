@@ -1,0 +1,79 @@
+"""Runs an unmodified `transformers` model on packed tokens, by standing in for its attention."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface
+from transformers.pytorch_utils import Conv1D
+
+from jitney_runtime.kernels.interface import Layout
+from jitney_runtime.kernels.linear import prepare_linear
+
+Attend = Callable[[nn.Module, Tensor, Tensor, Tensor, float], Tensor]
+
+IMPLEMENTATION = "jitney_packed"
+# Options that change what attention computes, and that the kernels lack.
+UNSUPPORTED_OPTIONS = ("softcap", "s_aux", "position_bias")
+
+
+def run_packed(backbone: Any, layout: Layout, attend: Attend, longest: int) -> Tensor:
+    """The last hidden state of every token. No sequence may be longer than `longest`."""
+    usual = backbone.config._attn_implementation
+    backbone.config._attn_implementation = IMPLEMENTATION
+    try:
+        output = backbone(
+            input_ids=layout.ids.long().unsqueeze(0),
+            position_ids=layout.positions.long().unsqueeze(0),
+            use_cache=False,
+            jitney_attend=attend,
+            jitney_longest=longest,
+        )
+    finally:
+        backbone.config._attn_implementation = usual
+    hidden: Tensor = output.last_hidden_state[0]
+    return hidden
+
+
+def agrees_with_stock(backbone: Any, run: Callable[[list[list[int]]], Tensor]) -> bool:
+    """Whether packed texts give what each gives alone. A model with its own attention mixes them."""
+    texts = [[5, 9, 7, 11, 6, 13, 8], [12, 5, 10, 6, 9]]
+    alone = torch.cat(
+        [
+            backbone(input_ids=torch.tensor([text], device=backbone.device)).last_hidden_state[0]
+            for text in texts
+        ]
+    ).float()
+    error = ((run(texts).float() - alone).norm(dim=1) / alone.norm(dim=1)).max()
+    return bool(error < (1e-4 if backbone.dtype == torch.float32 else 0.1))
+
+
+def prepare_linears(backbone: Any, *, few_rows: bool) -> None:
+    """Gives a CPU model the faster matrix products. Its own weights stay, since its code may read them."""
+    if backbone.device.type != "cpu":
+        return
+    for module in backbone.modules():
+        if type(module) in (nn.Linear, Conv1D):
+            weight = module.weight.T if isinstance(module, Conv1D) else module.weight
+            module.forward = prepare_linear(weight, module.bias, few_rows=few_rows)
+
+
+def _attention(
+    module: nn.Module,
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    attention_mask: Tensor | None,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    if unsupported := [name for name in UNSUPPORTED_OPTIONS if options.get(name) is not None]:
+        raise NotImplementedError(f"its attention uses {unsupported[0]}")
+    if attention_mask is not None or (options.get("sliding_window") or torch.inf) < options["jitney_longest"]:
+        raise NotImplementedError("its attention uses a mask or a sliding window")
+    queries, keys, values = (part[0].transpose(0, 1) for part in (queries, keys, values))
+    scale = options.get("scaling") or queries.shape[-1] ** -0.5
+    return options["jitney_attend"](module, queries, keys, values, scale).unsqueeze(0), None
+
+
+AttentionInterface.register(IMPLEMENTATION, _attention)
