@@ -21,3 +21,24 @@ def validate(
     from jitney.validate import validate as check
 
     raise typer.Exit(0 if check(files) else 1)
+
+
+@app.command()
+def serve(
+    target: Annotated[
+        str, typer.Argument(metavar="FILE|URI", help="A BatchedModel manifest, hf://org/name or a folder.")
+    ],
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="FIELD=VALUE", help="Overrides a field: batching.maxBatchSize=8."),
+    ] = None,
+    redis: Annotated[
+        str | None, typer.Option(metavar="URL", help="Keep the cache in this Redis, not in the process.")
+    ] = None,
+) -> None:
+    """Serve one model with no cluster, on a GPU if there is one."""
+    from jitney.serve import serve as run
+
+    run(target, host, port, overrides or [], redis)

@@ -160,11 +160,7 @@ class EngineClient:
     def _deliver(self, event: Event) -> None:
         match event:
             case Tokens():
-                now = time.monotonic()
-                for request_id, token in zip(event.ids, event.tokens, strict=True):
-                    if call := self._calls.get(request_id):
-                        call.add_token(token, now)
-                self.recorder.wrote(len(event.tokens))
+                self._deliver_tokens(event)
             case Batch():
                 self.recorder.ran(event)
             case State():
@@ -180,6 +176,13 @@ class EngineClient:
                 call.end(_FAILURES[event.kind](event.message))
             case FatalError():
                 raise event
+
+    def _deliver_tokens(self, step: Tokens) -> None:
+        now = time.monotonic()
+        for request_id, token in zip(step.ids, step.tokens, strict=True):
+            if call := self._calls.get(request_id):
+                call.add_token(token, now)
+        self.recorder.wrote(len(step.tokens))
 
     async def _watch_for_silence(self) -> None:
         # Counting ticks, not reading the clock, forgives a pause of the server itself.

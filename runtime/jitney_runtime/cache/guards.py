@@ -78,9 +78,10 @@ def _number(word: str) -> str | None:
 def _units(tokens: list[str]) -> list[str]:
     units = []
     for before, token in zip(["", *tokens], tokens, strict=False):
-        if unit := vocabulary.UNITS.get(token) or vocabulary.UNITS.get(_stem(token)):
-            units.append(unit)
-        elif before and _number(before) and (unit := vocabulary.UNITS_AFTER_A_NUMBER.get(_stem(token))):
+        unit = vocabulary.UNITS.get(token) or vocabulary.UNITS.get(_stem(token))
+        if not unit and before and _number(before):
+            unit = vocabulary.UNITS_AFTER_A_NUMBER.get(_stem(token))
+        if unit:
             units.append(unit)
     return units
 

@@ -107,7 +107,7 @@ class Exchange(Response):
         await self._send({"type": "http.response.body", "body": body})
 
     async def stream(self, *events: object, last: bool = False) -> None:
-        """Sends server-sent events. The 200 goes out with the first, so until then an error has its status."""
+        """Sends server-sent events. The 200 goes with the first, so an error before it has its status."""
         if not self._streaming:
             self._streaming = True
             await self._start(

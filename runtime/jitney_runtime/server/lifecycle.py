@@ -89,7 +89,7 @@ async def _serve(service: Service, steer: Steer) -> None:
         )
     )
     serving = asyncio.create_task(server.serve([_listen(service.settings.host, service.settings.port)]))
-    running = asyncio.gather(steer(service), service.run(), _settle(service))
+    running: asyncio.Future[Any] = asyncio.gather(steer(service), service.run(), _settle(service))
     await asyncio.wait([serving, running], return_when=asyncio.FIRST_COMPLETED)
     if running.done():
         # The requests that were waiting still have their errors to send.

@@ -48,7 +48,7 @@ def _content(value: object) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, list) and all(isinstance(part, dict) for part in value):
-        texts = [part.get("text") if part.get("type") == "text" else None for part in value]
+        texts: list[Any] = [part.get("text") if part.get("type") == "text" else None for part in value]
         if all(isinstance(text, str) for text in texts):
             return "\n".join(texts)
     raise ValueError('must be a text, or a list of {"type": "text", "text": ...}; no other part is supported')

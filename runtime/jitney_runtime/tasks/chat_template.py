@@ -1,7 +1,9 @@
 """Writes a conversation out as the prompt that the model was trained on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from jinja2 import TemplateError, TemplateSyntaxError
 
@@ -33,7 +35,7 @@ class ChatTemplate:
         # A template is someone else's code, and this renderer has the sandbox. It loads no torch.
         from transformers.utils.chat_template_utils import render_jinja_template
 
-        self._render = render_jinja_template
+        self._render: Callable[..., Any] = render_jinja_template
         self._source = source
         self._variables = variables
         try:

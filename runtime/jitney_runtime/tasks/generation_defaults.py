@@ -35,7 +35,7 @@ class GenerationDefaults:
     @classmethod
     def load(cls, folder: Path, tokenizer: Tokenizer) -> "GenerationDefaults":
         settings = read_json(folder / "generation_config.json")
-        eos = _first(
+        eos: int | list[int] = _first(
             settings.get("eos_token_id"),
             read_json(folder / "config.json").get("eos_token_id"),
             tokenizer.token_to_id(special_tokens(folder).get("eos_token", "")),

@@ -1,0 +1,44 @@
+"""Handlers for the tests. A file in the model's folder holds or releases them."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+
+Tensors = dict[str, np.ndarray]
+
+
+def _wait_while(path: Path) -> None:
+    while path.exists():
+        time.sleep(0.005)
+
+
+class Echo:
+    """Returns its inputs, and how many requests shared the batch."""
+
+    def load(self, folder: Path, device: str) -> None:
+        self._folder = folder
+        _wait_while(folder / "hold-load")
+
+    def predict(self, requests: list[Tensors]) -> list[Tensors]:
+        (self._folder / "entered").touch()
+        _wait_while(self._folder / "hold")
+        for request in requests:
+            if "refuse" in request and request["refuse"].any():
+                raise ValueError("refuse: must be false")
+            if "crash" in request and request["crash"].any():
+                raise RuntimeError("a bug in the handler")
+            if "memory" in request and len(requests) > 2:
+                raise MemoryError
+        return [request | {"mates": np.array([len(requests)])} for request in requests]
+
+
+class FixedCost:
+    """Like a GPU, it takes as long for a batch as for one request."""
+
+    def load(self, folder: Path, device: str) -> None:
+        pass
+
+    def predict(self, requests: list[Tensors]) -> list[Tensors]:
+        time.sleep(0.1)
+        return requests
