@@ -1,0 +1,84 @@
+"""What the operator reports about a model. A field's docstring is its description in the CRD."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from jitney_core.spec.fields import Section
+
+
+class Condition(Section):
+    type: str
+    """Ready, Reconciling, Stalled or ObjectiveMet."""
+    status: Literal["True", "False", "Unknown"]
+    reason: str
+    message: str
+    last_transition_time: str
+    observed_generation: int
+
+
+class ObjectiveInForce(Section):
+    latency: str | None = None
+    time_to_first_token: str | None = None
+    time_per_output_token: str | None = None
+    percentile: float
+    derived: list[str] | None = None
+    """The fields above that come from the measured cost, not from the spec."""
+
+
+class TuningInForce(Section):
+    queue_delay: str
+    """The longest that a request is held to fill a batch."""
+
+
+class Measured(Section):
+    requests_per_second: float
+    """Requests offered to the model: shed ones count, cache hits do not."""
+    capacity_per_replica: float | None = None
+    """Requests a second that one replica can serve within the objective."""
+    window_wait: str | None = None
+    """Mean time held on purpose while the model was free."""
+    backlog_wait: str | None = None
+    """Mean time queued because the model was busy."""
+    compute: str | None = None
+    """Mean time from a request's first batch to its result."""
+    latency: str | None = None
+    """At the objective's percentile."""
+    time_to_first_token: str | None = None
+    """At the objective's percentile."""
+    time_per_output_token: str | None = None
+    """At the objective's percentile."""
+    batch_size: float | None = None
+    """Mean rows in a batch, or sequences in a step."""
+    cache_hit_rate: float | None = None
+    """From 0 to 1."""
+
+
+class LastDecision(Section):
+    time: str
+    reason: str
+    message: str
+
+
+class Status(Section):
+    observed_generation: int | None = None
+    conditions: list[Condition] = Field(
+        default=[],
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    )
+    url: str | None = None
+    """The model's address inside the cluster."""
+    task: str | None = None
+    scheduler: str | None = None
+    image: str | None = None
+    objective: ObjectiveInForce | None = None
+    replicas: int | None = None
+    """Replicas wanted, ready or not."""
+    ready_replicas: int | None = None
+    selector: str | None = None
+    """Selects the model's pods."""
+    tuning: TuningInForce | None = None
+    measured: Measured | None = None
+    """Over the last minute."""
+    last_decision: LastDecision | None = None
+    """The latest change to the queue delay or the replica count, and why."""
