@@ -1,0 +1,59 @@
+"""The Deployment of a model's replicas. Any change to its template reloads the model."""
+
+import math
+
+from jitney_core.spec import BatchedModel
+from jitney_operator.manifests.identity import Json, labels, metadata, selector
+from jitney_operator.manifests.runtime import RUNTIME, UNROUTING_SECONDS, runtime_container
+from jitney_operator.manifests.sidecar import cache_sidecar
+from jitney_operator.manifests.volumes import volumes_of
+from jitney_operator.settings import Settings
+
+# A node may have to be created, and gigabytes of image and weights pulled.
+_PROGRESS_DEADLINE = 3600
+_EXIT_SECONDS = 5
+_NOT_OF_THE_POD_SPEC = ("image", "env", "labels", "annotations", "volumes", "volumeMounts")
+
+
+def deployment(model: BatchedModel, replicas: int, settings: Settings) -> Json:
+    pod = model.spec.pod
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": metadata(model, model.name),
+        "spec": {
+            "replicas": replicas,
+            "selector": {"matchLabels": selector(model)},
+            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
+            "progressDeadlineSeconds": _PROGRESS_DEADLINE,
+            "revisionHistoryLimit": 2,
+            "template": {
+                "metadata": {
+                    "labels": labels(model) | pod.labels | selector(model),
+                    "annotations": {"kubectl.kubernetes.io/default-container": RUNTIME} | pod.annotations,
+                },
+                "spec": _pod_spec(model, settings),
+            },
+        },
+    }
+
+
+def _pod_spec(model: BatchedModel, settings: Settings) -> Json:
+    spec = model.spec
+    drain = math.ceil(spec.rollout.drain_timeout)
+    pod_spec = {
+        **{field: value for field, value in spec.pod.written().items() if field not in _NOT_OF_THE_POD_SPEC},
+        "containers": [runtime_container(model, settings)],
+        "volumes": [volume.on_pod() for volume in volumes_of(model, settings)] + spec.pod.volumes,
+        "terminationGracePeriodSeconds": UNROUTING_SECONDS + drain + _EXIT_SECONDS,
+        "automountServiceAccountToken": False,
+        # A Service named jitney would inject JITNEY_PORT.
+        "enableServiceLinks": False,
+        "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+    }
+    if spec.cache.mode != "none":
+        pod_spec["initContainers"] = [cache_sidecar(spec.cache, settings)]
+    if spec.resources.gpus:
+        gpu_nodes = {"key": spec.resources.gpu_resource, "operator": "Exists", "effect": "NoSchedule"}
+        pod_spec["tolerations"] = [gpu_nodes, *spec.pod.tolerations]
+    return pod_spec

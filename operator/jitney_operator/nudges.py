@@ -1,0 +1,38 @@
+"""Chooses the pods to annotate, which makes the kubelet refresh their tuning now and not in a minute."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from jitney_core.control.page import Page
+from jitney_core.spec.resource import GROUP
+
+TUNING_ANNOTATION = f"{GROUP}/tuning"
+
+
+@dataclass(frozen=True)
+class _Attempts:
+    version: int
+    scrapes: int  # that found the pod still behind
+
+
+class Nudges:
+    """The refresh can race the ConfigMap's own update, so it is asked for until the pod has the version."""
+
+    def __init__(self) -> None:
+        self._pages: Mapping[str, Page | None] = {}
+        self._attempts: dict[str, _Attempts] = {}
+
+    def due(self, version: int, pages: Mapping[str, Page | None] | None) -> dict[str, str]:
+        """The annotation's next value, by pod name. `pages` is None between scrapes."""
+        self._pages = self._pages if pages is None else pages
+        before, self._attempts, due = self._attempts, {}, {}
+        for pod, page in self._pages.items():
+            if not page or page.tuning_version == version:
+                continue
+            last = before.get(pod)
+            scrapes = last.scrapes + (pages is not None) if last and last.version == version else 1
+            self._attempts[pod] = attempts = _Attempts(version, scrapes)
+            # At 1, 2, 4, 8 ... scrapes, so that a pod that never follows is not written to forever.
+            if attempts != last and scrapes.bit_count() == 1:
+                due[pod] = f"{version}.{scrapes}"
+        return due

@@ -1,0 +1,66 @@
+"""The operator's own settings, from its environment."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from jitney_core.control.policy import SCALE_DOWN_AFTER
+from jitney_core.spec.pod import EnvVar
+from jitney_core.spec.units import parse_duration
+
+_SCRAPE_INTERVAL = 5.0
+
+
+class SettingsError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Settings:
+    runtime_image: str
+    runtime_pull_policy: str = "IfNotPresent"
+    runtime_env: tuple[EnvVar, ...] = ()
+    cache_image: str = "redis:8"
+    host: str = "0.0.0.0"
+    port: int = 8080
+    scale_down_after: float = SCALE_DOWN_AFTER
+    scrape_interval: float = _SCRAPE_INTERVAL
+
+
+def _env_vars(text: str) -> tuple[EnvVar, ...]:
+    variables = json.loads(text) or []
+    if not isinstance(variables, list):
+        raise ValueError('write a JSON list, such as [{"name": "A", "value": "b"}]')
+    return tuple(map(EnvVar.model_validate, variables))
+
+
+def _interval(text: str) -> float:
+    if not (seconds := parse_duration(text)):
+        raise ValueError("must not be zero")
+    return seconds
+
+
+_VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "JITNEY_RUNTIME_IMAGE": ("runtime_image", str),
+    "JITNEY_RUNTIME_IMAGE_PULL_POLICY": ("runtime_pull_policy", str),
+    "JITNEY_RUNTIME_ENV": ("runtime_env", _env_vars),
+    "JITNEY_CACHE_IMAGE": ("cache_image", str),
+    "JITNEY_HOST": ("host", str),
+    "JITNEY_PORT": ("port", int),
+    "JITNEY_SCALE_DOWN_AFTER": ("scale_down_after", parse_duration),
+    "JITNEY_SCRAPE_INTERVAL": ("scrape_interval", _interval),
+}
+
+
+def read_settings(environ: Mapping[str, str]) -> Settings:
+    values = {}
+    for variable, (field, parse) in _VARIABLES.items():
+        if text := environ.get(variable):
+            try:
+                values[field] = parse(text)
+            except ValueError as error:
+                raise SettingsError(f"{variable}={text}: {error}") from None
+    if "runtime_image" not in values:
+        raise SettingsError("JITNEY_RUNTIME_IMAGE is not set; set it to the image of the models' pods")
+    return Settings(**values)

@@ -1,0 +1,79 @@
+"""A model's status, from its objects and the policy's findings."""
+
+from pydantic.alias_generators import to_camel
+
+from jitney_core.control.histogram import Histogram
+from jitney_core.control.objective import Target
+from jitney_core.control.policy import Decision, Findings
+from jitney_core.spec.status import LastDecision, Measured, ObjectiveInForce, Status, TuningInForce
+from jitney_core.spec.units import format_duration
+from jitney_operator.causes import Cause
+from jitney_operator.conditions import conditions_of
+from jitney_operator.manifests.identity import Json, selector_text
+from jitney_operator.manifests.service import service_url
+from jitney_operator.world import World
+
+_KEPT = ("task", "scheduler", "objective", "lastDecision")
+
+
+def status_of(
+    world: World, decision: Decision, measured: Decision, refusal: Cause | None, image: str, time: str
+) -> Json:
+    """`measured` is the decision whose figures are shown. It lags, which bounds the rate of writes."""
+    model, found = world.model, measured.findings
+    profile = measured.state.recent[-1].profile if measured.state.recent else None
+    last = decision.changes[-1] if decision.changes else None
+    status = Status(
+        observed_generation=model.metadata.generation,
+        conditions=conditions_of(world, refusal, measured.verdict, time),
+        url=service_url(model),
+        task=profile.task if profile else None,
+        scheduler=profile.scheduler if profile else None,
+        image=image,
+        objective=_objective(found.target, model.spec.objective.percentile)
+        if found and found.target
+        else None,
+        replicas=decision.replicas,
+        ready_replicas=len(world.ready_pods),
+        selector=selector_text(model),
+        tuning=TuningInForce(queue_delay=format_duration(decision.queue_delay)),
+        measured=_measured(found, model.spec.objective.percentile / 100) if found else None,
+        last_decision=LastDecision(time=time, reason=last.reason, message=last.message) if last else None,
+    )
+    # These were true when last known, and an operator that has just started knows none of them.
+    kept = {key: model.status[key] for key in _KEPT if key in model.status}
+    return kept | status.model_dump(mode="json", exclude_none=True)
+
+
+def _objective(target: Target, percentile: float) -> ObjectiveInForce:
+    limits = {limit.field: format_duration(limit.seconds) for limit in target.limits}
+    derived = [to_camel(limit.field) for limit in target.limits if limit.derived]
+    return ObjectiveInForce.model_validate({**limits, "percentile": percentile, "derived": derived or None})
+
+
+def _measured(found: Findings, share: float) -> Measured:
+    traffic = found.traffic
+    lookups = traffic.cache_hits + traffic.cache_misses
+
+    def mean(times: Histogram) -> str | None:
+        return format_duration(times.mean) if times.count else None
+
+    def tail(times: Histogram) -> str | None:
+        return format_duration(times.quantile(share)) if times.count else None
+
+    return Measured(
+        requests_per_second=_rounded(traffic.offered / found.seconds),
+        capacity_per_replica=_rounded(found.demand.capacity) if found.demand and found.workload else None,
+        window_wait=mean(traffic.window_wait),
+        backlog_wait=mean(traffic.backlog_wait),
+        compute=mean(traffic.compute),
+        latency=tail(traffic.latency),
+        time_to_first_token=tail(traffic.time_to_first_token),
+        time_per_output_token=tail(traffic.time_per_output_token),
+        batch_size=_rounded(traffic.batch_size.mean) if traffic.batch_size.count else None,
+        cache_hit_rate=_rounded(traffic.cache_hits / lookups) if lookups else None,
+    )
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")
