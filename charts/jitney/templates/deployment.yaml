@@ -1,0 +1,69 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "jitney.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "jitney.labels" . | nindent 4 }}
+spec:
+  replicas: 1
+  # Two operators at once would contend for each model's replica count.
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {{- include "jitney.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "jitney.labels" . | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "jitney.name" . }}
+      # A Service named jitney would inject JITNEY_PORT.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      {{- with .Values.operator }}
+      imagePullSecrets: {{ toJson .imagePullSecrets }}
+      nodeSelector: {{ toJson .nodeSelector }}
+      tolerations: {{ toJson .tolerations }}
+      affinity: {{ toJson .affinity }}
+      {{- end }}
+      containers:
+        - name: operator
+          {{- with .Values.operator.image }}
+          image: "{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}"
+          imagePullPolicy: {{ .pullPolicy }}
+          {{- end }}
+          command: [python, -m, jitney_operator]
+          env:
+            {{- with .Values.runtime }}
+            - name: JITNEY_RUNTIME_IMAGE
+              value: "{{ .image.repository }}:{{ .image.tag }}"
+            - name: JITNEY_RUNTIME_IMAGE_PULL_POLICY
+              value: {{ .image.pullPolicy }}
+            # Each $ is doubled so that $(VAR) is expanded in the model's pod, and not in this one.
+            - name: JITNEY_RUNTIME_ENV
+              value: {{ toJson .env | replace "$" "$$" | quote }}
+            {{- end }}
+            - name: JITNEY_CACHE_IMAGE
+              value: {{ .Values.cache.image | quote }}
+            {{- with .Values.operator.scaleDownAfter }}
+            - name: JITNEY_SCALE_DOWN_AFTER
+              value: {{ quote . }}
+            {{- end }}
+            {{- with .Values.operator.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: health, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 1
+            failureThreshold: 120
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.operator.resources }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}

@@ -1,0 +1,48 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "jitney.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "jitney.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "jitney.name" . }}
+  labels: {{- include "jitney.labels" . | nindent 4 }}
+rules:
+  # It reads models and writes only their status.
+  - apiGroups: [jitney.dev]
+    resources: [batchedmodels]
+    verbs: [list, watch]
+  - apiGroups: [jitney.dev]
+    resources: [batchedmodels/status]
+    verbs: [patch]
+  # Server-side apply takes create and patch. The garbage collector does the deleting.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [""]
+    resources: [services, configmaps]
+    verbs: [get, list, watch, create, patch]
+  # Changing a pod's annotation makes the kubelet refresh its tuning at once.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "jitney.name" . }}
+  labels: {{- include "jitney.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "jitney.name" . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "jitney.name" . }}
+    namespace: {{ .Release.Namespace | quote }}
