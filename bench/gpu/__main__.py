@@ -1,0 +1,63 @@
+"""python -m bench.gpu [--trace AzureLLMInferenceTrace_conv.csv]"""
+
+import argparse
+import gc
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+import transformers
+
+from bench.gpu import ROOT, SOURCES, embeddings, generation
+from bench.gpu.shapes import DECODERS
+
+PARTS = ("checks", *DECODERS, "bge-large")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=sys.modules["bench.gpu"].__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument(
+        "--trace", type=Path, help="Azure's conversation trace; without it, lengths are drawn"
+    )
+    parser.add_argument("--no-baselines", dest="baselines", action="store_false")
+    options = parser.parse_args()
+    if not torch.cuda.is_available():
+        sys.exit("bench.gpu needs a CUDA device; `make bench` measures the CPU")
+    transformers.logging.set_verbosity_error()
+    print(
+        f"{torch.cuda.get_device_name()}, torch {torch.__version__}, transformers {transformers.__version__}"
+    )
+
+    if "checks" in options.only:
+        tests = [sys.executable, "-m", "pytest", "-q", "--tb=short", "tests/runtime/engine"]
+        subprocess.run(tests, cwd=ROOT, env=os.environ | {"PYTHONPATH": os.pathsep.join(SOURCES)}, check=True)
+    bandwidth = _copy_bandwidth()
+    print(f"A device-to-device copy moves {bandwidth / 1e12:.2f} TB/s")
+    for part in options.only:
+        gc.collect()
+        torch.cuda.empty_cache()
+        if part in DECODERS:
+            generation.measure(
+                part, generation.lengths(options.trace), bandwidth, baselines=options.baselines
+            )
+        elif part == "bge-large":
+            embeddings.measure(baselines=options.baselines)
+
+
+def _copy_bandwidth() -> float:
+    source = torch.randn(2**29, device="cuda")
+    target = source.clone()
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    for _ in range(20):
+        target.copy_(source)
+    end.record()
+    end.synchronize()
+    return float(20 * 2 * source.nbytes / (start.elapsed_time(end) / 1000))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+"""The requests that the benchmarks send."""
+
+import random
+
+from bench.static_batches import Prompt
+
+
+def generation_prompts() -> list[Prompt]:
+    """Workload G: 5,054 prompt tokens and 2,355 output tokens."""
+    draw, prompts = random.Random(0), []
+    for _ in range(32):
+        length, outputs = draw.randint(32, 256), draw.randint(16, 128)
+        prompts.append(Prompt([draw.randrange(100, 49000) for _ in range(length)], outputs))
+    return prompts
+
+
+def embedding_texts(words: list[str], count: int) -> list[str]:
+    """Workload E. Each of `words` must be one token; two more tokens mark a text's ends."""
+    draw = random.Random(0)
+    lengths = [min(256, max(5, round(draw.lognormvariate(3.5, 0.9)))) for _ in range(count)]
+    return [" ".join(draw.choices(words, k=length - 2)) for length in lengths]

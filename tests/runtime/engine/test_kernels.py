@@ -1,0 +1,94 @@
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+
+from jitney_runtime.kernels import cpu_attention, select
+from jitney_runtime.kernels.interface import Heads
+from jitney_runtime.kernels.linear import prepare_linear
+from jitney_runtime.kernels.packing import Extent
+from jitney_runtime.kernels.plain import PLAIN
+from jitney_runtime.kernels.select import DECODER_KERNELS, ENCODER_KERNELS, TOLERANCE, Trial, triton_kernel
+from jitney_runtime.models.graphs import graph_extents, smallest_holding
+
+CPU = torch.device("cpu")
+ON_GPU = torch.cuda.is_available()
+HEADS = [Heads(6, 2, 24), Heads(2, 2, 32)]
+if ON_GPU:
+    HEADS += [Heads(32, 8, 128), Heads(9, 3, 64), Heads(8, 1, 256)]
+
+
+# Triton's interpreter computes with numpy, which has no bfloat16.
+@pytest.mark.parametrize("dtype", list(TOLERANCE) if ON_GPU else [torch.float32], ids=str)
+@pytest.mark.parametrize("heads", HEADS, ids=str)
+@pytest.mark.parametrize("name", DECODER_KERNELS + ENCODER_KERNELS)
+def test_a_triton_kernel_agrees_with_its_twin(name, heads, dtype, device, monkeypatch):
+    attention = pytest.importorskip("jitney_runtime.kernels.triton_attention")
+    if not ON_GPU:
+        monkeypatch.setattr(attention, "MAX_SPLITS", 4)  # the interpreter runs programs one by one
+    assert Trial(device, dtype, heads).error_of(name, triton_kernel(name)) <= TOLERANCE[dtype]
+
+
+def test_triton_decoding_agrees_with_its_twin_when_keys_are_not_split(device, monkeypatch):
+    attention = pytest.importorskip("jitney_runtime.kernels.triton_attention")
+    monkeypatch.setattr(attention, "PROGRAMS_TO_FILL_A_GPU", 1)
+    trial = Trial(device, torch.float32, HEADS[0], chunks=((1, 1), (1, 64), (1, 65), (1, 200)))
+    assert trial.error_of("paged_attention", attention.paged_attention) <= TOLERANCE[torch.float32]
+
+
+@pytest.mark.parametrize("heads", HEADS[:2], ids=str)
+def test_attention_in_place_on_the_cpu_agrees_with_its_twin(heads):
+    assert Trial(CPU, torch.float32, heads).error_of("paged_attention", cpu_attention.paged_attention) < 1e-5
+
+
+def test_a_kernel_that_is_wrong_on_this_machine_gives_way_to_its_twin(monkeypatch, caplog):
+    def forgetful(queries, cache, layout, scale):
+        spans = [span._replace(keys=max(span.size, span.keys - 1)) for span in layout.spans]
+        return PLAIN.paged_attention(queries, cache, replace(layout, spans=spans), scale)
+
+    assert select.choose_kernels(DECODER_KERNELS, CPU, torch.float32, HEADS[0]).fallbacks == ()
+    monkeypatch.setattr(cpu_attention, "paged_attention", forgetful)
+    kernels = select.choose_kernels(DECODER_KERNELS, CPU, torch.float32, HEADS[0])
+    assert kernels.fallbacks == ("paged_attention",)
+    assert kernels.paged_attention is PLAIN.paged_attention
+    assert "differs from the plain one" in caplog.text
+
+
+@pytest.mark.skipif(ON_GPU, reason="here the kernels run for real")
+def test_every_kernel_compiles_for_ampere_and_hopper():
+    pytest.importorskip("triton")
+    command = [sys.executable, "-m", "tests.runtime.engine.compile_kernels"]
+    built = subprocess.check_output(command, env=os.environ | {"TRITON_INTERPRET": "0"}, text=True)
+    kernels = ("tile", "decode", "merge", "rms_norm", "layer_norm", "gate", "rotate")
+    assert {tuple(line.split()[:2]) for line in built.splitlines()} == {
+        (f"{kernel}_kernel", capability) for kernel in kernels for capability in ("80", "90")
+    }
+
+
+def test_a_machine_without_triton_can_import_the_models():
+    blocked = "import sys; sys.modules['triton'] = None; import jitney_runtime.kernels.select"
+    subprocess.run([sys.executable, "-c", blocked], check=True)
+
+
+@pytest.mark.parametrize("checkpoint", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize(("few_rows", "gelu"), [(True, False), (False, False), (False, True)])
+def test_a_prepared_linear_layer_keeps_float32_accuracy(checkpoint, few_rows, gelu):
+    torch.manual_seed(0)
+    weight, bias, rows = torch.randn(40, 72).to(checkpoint).float(), torch.randn(40), torch.randn(5, 72)
+    expected = rows.double() @ weight.double().T + bias
+    expected = torch.nn.functional.gelu(expected) if gelu else expected
+    result = prepare_linear(weight, bias, few_rows=few_rows, gelu=gelu)(rows)
+    torch.testing.assert_close(result, expected.float(), atol=2e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("tokens", "sequences"), [(2048, 256), (100, 7), (4, 16), (1, 1)])
+def test_a_graph_holds_every_step_within_the_bounds(tokens, sequences):
+    extents = graph_extents(tokens, sequences, decoder=True)
+    for size in range(1, tokens + 1):
+        mixed = smallest_holding(extents, Extent.enough_for(size, sequences))
+        assert mixed.tokens <= max(size + 15, size * 1.125)
+    for size in range(1, min(tokens, sequences) + 1):
+        assert smallest_holding(extents, Extent(size, size, 0)).tiles == 0
