@@ -39,7 +39,7 @@ class Cluster(ControlPlane):
         return f"http://{service_address(self.folder, namespace, name)}:{port}"
 
     def apply(self, *manifests: dict[str, Any], namespace: str = "default") -> None:
-        items = json.dumps({"apiVersion": "v1", "kind": "List", "items": manifests})
+        items = "\n".join(map(json.dumps, manifests))
         self.kubectl("apply", "--namespace", namespace, "--filename=-", stdin=items)
 
     def get(self, *what: str, namespace: str = "default") -> dict[str, Any]:
