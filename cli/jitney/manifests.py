@@ -1,7 +1,10 @@
 """Reads manifests from YAML or JSON as kubectl does."""
 
+import json
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -48,12 +51,7 @@ class Manifest:
 def read_manifests(path: Path) -> list[Manifest]:
     """The BatchedModels of a file, or of standard input for `-`. Objects of other kinds are skipped."""
     try:
-        loader = _KubectlLoader(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes())
-        manifests = []
-        while loader.check_node():  # type: ignore[no-untyped-call]
-            node = loader.get_node()
-            assert node is not None
-            manifests += _models_in(loader.construct_document(node), node.start_mark.line + 1)  # type: ignore[no-untyped-call]
+        documents = list(_documents(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()))
     except OSError as error:
         raise SpecError([f"cannot be read: {error.strerror}"]) from None
     except yaml.MarkedYAMLError as error:
@@ -61,7 +59,7 @@ def read_manifests(path: Path) -> list[Manifest]:
         raise SpecError([f"is not valid YAML{line}: {error.problem}"]) from None
     except (yaml.YAMLError, ValueError) as error:
         raise SpecError([f"is not YAML in UTF-8: {str(error).splitlines()[0]}"]) from None
-    return manifests
+    return [manifest for document, line in documents for manifest in _models_in(document, line)]
 
 
 def read_only_manifest(path: Path) -> Manifest:
@@ -69,6 +67,18 @@ def read_only_manifest(path: Path) -> Manifest:
     if len(manifests) != 1:
         raise SpecError([f"holds {len(manifests)} {KIND}s; give a file with exactly one"])
     return manifests[0]
+
+
+def _documents(content: bytes) -> Iterator[tuple[object, int]]:
+    """Each with the line that it starts at."""
+    # PyYAML refuses JSON that is indented with tabs.
+    with suppress(ValueError):
+        yield json.loads(content), 1
+        return
+    loader: Any = _KubectlLoader(content)
+    while loader.check_node():
+        node = loader.get_node()
+        yield loader.construct_document(node), node.start_mark.line + 1
 
 
 def _models_in(document: object, line: int) -> list[Manifest]:

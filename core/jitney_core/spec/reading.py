@@ -18,8 +18,8 @@ _ADVICE = {
     "finite_number": "is not a number; write digits",
     "bool_type": "is not true or false; write one of them without quotes",
     "list_type": "is not a list; write it as [a, b]",
-    "dict_type": "is not a mapping; write it as {key: value}",
-    "model_type": "is not a mapping; write it as {field: value}",
+    "dict_type": "is not a mapping; put `key: value` lines under it",
+    "model_type": "is not a mapping; put `field: value` lines under it",
     "literal_error": "is not known; write {expected}",
     "greater_than": "is too small; write more than {gt}",
     "greater_than_equal": "is too small; write at least {ge}",
@@ -60,8 +60,8 @@ def _sentence(error: ErrorDetails) -> str:
         case "extra_forbidden":
             return f"{_dotted(path)}: is not a field; {_alternatives(path)}"
         case kind:
-            advice = _ADVICE.get(kind, error["msg"])
-            return f"{_dotted(path)}: {value!r} {advice.format(**context) if context else advice}"
+            advice = _ADVICE[kind].format(**context) if kind in _ADVICE else f"is refused: {error['msg']}"
+            return f"{_dotted(path)}: {value!r} {advice}"
 
 
 def _dotted(path: Path) -> str:

@@ -1,0 +1,46 @@
+import pytest
+
+from jitney_core.spec import SpecError, read_model
+
+
+def model_with(**spec):
+    return read_model({"metadata": {"name": "chat"}, "spec": {"model": {"uri": "hf://org/name"}, **spec}})
+
+
+def test_a_uri_is_a_whole_model():
+    spec = model_with().spec
+    assert (spec.batching.max_queue_delay, spec.rollout.drain_timeout, spec.cache.mode) == (0.05, 120, "none")
+    assert (spec.scaling.min_replicas, spec.scaling.ceiling, spec.resources.gpus) == (1, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("spec", "problem"),
+    [
+        (
+            {"batching": {"maxBatchSize": 32, "preferredBatchSizes": [64]}},
+            "batching.preferredBatchSizes: [64] has a size above maxBatchSize; "
+            "lower it or raise maxBatchSize",
+        ),
+        (
+            {"batching": {"maxbatchsize": 8}},
+            "batching.maxbatchsize: is not a field; did you mean maxBatchSize?",
+        ),
+        ({"rollout": {"x": 1}}, "rollout.x: is not a field; remove it, or use one of drainTimeout"),
+        ({"pod": {"env": [{"name": "A", "value": 1}]}}, "pod.env[0].value: 1 is not text; put it in quotes"),
+        (
+            {"pod": {"env": [{"name": "A", "valu": ""}]}},
+            "pod.env[0].valu: is not a field; did you mean value?",
+        ),
+        (
+            {"objective": {"latency": 50}},
+            "objective.latency: 50 has no unit; write a duration such as 50ms or 1m30s",
+        ),
+        ({"scaling": {"minReplicas": 0}}, "scaling.minReplicas: 0 is too small; write at least 1"),
+        ({"cache": {"mode": "on"}}, "cache.mode: 'on' is not known; write 'none', 'exact' or 'semantic'"),
+        ({"model": {}}, "model.uri: is required; set it, such as hf://org/name, or set model.handler"),
+    ],
+)
+def test_an_error_names_the_field_the_value_and_the_fix(spec, problem):
+    with pytest.raises(SpecError) as error:
+        model_with(**spec)
+    assert error.value.problems == (f"spec.{problem}",)

@@ -1,0 +1,123 @@
+"""The API server and `jitney validate` give every manifest the same answer."""
+
+import pytest
+from typer.testing import CliRunner
+
+from dev.control_plane import CommandError
+from jitney.main import app
+
+MODEL = "model: {uri: hf://org/name}"
+
+GOOD = [
+    MODEL,
+    "model: {uri: hf://gpt2, revision: 2024-01-01, dtype: bfloat16, secretRef: {name: hub}}",
+    "model: {uri: 'pvc://weights'}",
+    "model: {uri: 'pvc://weights/a b/c'}",
+    "model: {uri: 'file:///models/m', handler: 'pkg.mod:Model', task: auto}, scheduler: dynamic",
+    "model: {handler: 'mod:Model'}",
+    f"{MODEL}, batching: null, scaling: {{minReplicas: null}}, pod: {{labels: {{a: null}}}}",
+    f"{MODEL}, objective: {{latency: 1m30.5s, percentile: 99.9}}",
+    f"{MODEL}, objective: {{timeToFirstToken: .5s, timePerOutputToken: 20µs}}",
+    f"{MODEL}, batching: {{maxBatchSize: 8.0, preferredBatchSizes: [8, 2]}}",
+    f"{MODEL}, batching: {{maxBatchTokens: 1e3, adaptive: n}}",
+    f"{MODEL}, batching: {{maxQueueDelay: '0', preferredBatchSizes: [512]}}, rollout: {{drainTimeout: 0s}}",
+    f"{MODEL}, generation: {{memoryFraction: 1, maxContextTokens: 2048, chatTemplate: '$(x)'}}",
+    f"{MODEL}, scaling: {{minReplicas: 3}}",
+    f"{MODEL}, scaling: {{maxReplicas: 1}}",
+    f"{MODEL}, cache: {{mode: semantic, ttl: 10m, maxMemory: 1Gi, embedder: 'file:///e', verifier: none}}",
+    f"{MODEL}, resources: {{gpus: 0, requests: {{cpu: 2, memory: 1.5Gi}}, limits: {{cpu: 2500m}}}}",
+    f"{MODEL}, resources: {{gpuResource: nvidia.com/mig-1g.10gb}}",
+    f"{MODEL}, pod: {{env: [{{name: A, valueFrom: {{fieldRef: {{fieldPath: x}}}}}}]}}",
+    f"{MODEL}, pod: {{tolerations: [{{key: k}}], affinity: {{nodeAffinity: {{}}}}}}",
+]
+
+# With the field that both must name.
+BAD = [
+    ("", "model"),
+    ("model: {}", "uri"),
+    ("model: {uri: org/name}", "uri"),
+    ("model: {uri: 's3://bucket/key'}", "uri"),
+    ("model: {uri: 'file://relative'}", "uri"),
+    ('model: {uri: "hf://org/name\\n"}', "uri"),
+    ("model: {uri: 'pvc://c/p', revision: main}", "revision"),
+    ("model: {uri: hf://org/name, revision: 123}", "revision"),
+    ("model: {uri: hf://org/name, task: rerank}", "task"),
+    ("model: {handler: mod.Model}", "handler"),
+    ("model: {handler: 'mod:Model', task: embed}", "task"),
+    ("model: {handler: 'mod:Model'}, scheduler: continuous", "scheduler"),
+    ("model: {uri: hf://org/name, task: embed}, scheduler: continuous", "scheduler"),
+    (f"{MODEL}, replicas: 2", "replicas"),
+    (f"{MODEL}, batching: 8", "batching"),
+    *(
+        (f"{MODEL}, {section}: {{{field}: {value}}}", field)
+        for section, field, value in [
+            ("objective", "latency", "50"),
+            ("objective", "latency", "50 ms"),
+            ("objective", "latency", "0.0s"),
+            ("objective", "latency", "1d"),
+            ("objective", "percentile", "0.95"),
+            ("objective", "percentile", "100"),
+            ("objective", "percentile", "p95"),
+            ("batching", "max_batch_size", "8"),
+            ("batching", "maxBatchSize", "0"),
+            ("batching", "maxBatchSize", "'8'"),
+            ("batching", "maxBatchSize", "8.5"),
+            ("batching", "maxBatchSize", "true"),
+            ("batching", "maxBatchSize", "3000000000"),
+            ("batching", "maxQueueDelay", "-1ms"),
+            ("batching", "adaptive", "'false'"),
+            ("batching", "preferredBatchSizes", "4"),
+            ("batching", "preferredBatchSizes", "[0]"),
+            ("batching", "preferredBatchSizes", "[4, 16], maxBatchSize: 8"),
+            ("generation", "memoryFraction", "0"),
+            ("generation", "memoryFraction", "90"),
+            ("generation", "chatTemplate", "''"),
+            ("scaling", "minReplicas", "0"),
+            ("scaling", "minReplicas", "3, maxReplicas: 2"),
+            ("cache", "mode", "null"),
+            ("cache", "mode", "off"),
+            ("cache", "maxMemory", "256m, mode: exact"),
+            ("cache", "maxMemory", "256, mode: exact"),
+            ("cache", "minSimilarity", "1.1, mode: semantic"),
+            ("resources", "gpus", "2"),
+            ("resources", "requests", "{cpu: 0.5}"),
+            ("resources", "requests", "{cpu: -1}"),
+            ("resources", "requests", "{memory: 1GB}"),
+            ("resources", "limits", "{nvidia.com/gpu: 1}"),
+            ("pod", "env", "[{name: A, value: 1}]"),
+            ("pod", "env", "[{value: b}]"),
+            ("pod", "labels", "{a: yes}"),
+        ]
+    ),
+]
+
+
+def answers(plane, spec, name="chat"):
+    """What the API server and the command each object to, or None."""
+    text = (
+        f"apiVersion: jitney.dev/v1alpha1\nkind: BatchedModel\nmetadata: {{name: {name}}}\nspec: {{{spec}}}\n"
+    )
+    result = CliRunner().invoke(app, ["validate", "-"], input=text, catch_exceptions=False)
+    offline = result.stderr if result.exit_code else None
+    try:
+        plane.kubectl("create", "--dry-run=server", "-f", "-", stdin=text)
+    except CommandError as error:
+        return str(error), offline
+    return None, offline
+
+
+@pytest.mark.parametrize("spec", GOOD)
+def test_both_accept(plane, spec):
+    assert answers(plane, spec) == (None, None)
+
+
+@pytest.mark.parametrize(("spec", "field"), BAD)
+def test_both_refuse_and_name_the_field(plane, spec, field):
+    for objection in answers(plane, spec):
+        assert f".{field}" in (objection or "")
+
+
+@pytest.mark.parametrize("name", ["a" * 64, "llama-3.1", "7b", "Chat"])
+def test_both_refuse_a_name_that_a_service_cannot_have(plane, name):
+    for objection in answers(plane, MODEL, name):
+        assert "metadata.name" in (objection or "")
