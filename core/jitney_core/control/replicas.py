@@ -1,8 +1,8 @@
 """The replica count: up at once to what the load needs, down only after it has stayed low."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from jitney_core.control.observation import Observation
 from jitney_core.spec.resource import Scaling
@@ -15,8 +15,7 @@ _SECONDS_TO_CLEAR_QUEUE = 30.0
 @dataclass(frozen=True)
 class ReplicaState:
     count: int  # includes replicas that are still starting, so that none is bought twice
-    quiet_for: float = 0.0
-    most_needed: int = 0  # in that time
+    quiet_for: Mapping[int, float] = field(default_factory=dict)  # how long each lower count would have done
 
 
 @dataclass(frozen=True)
@@ -61,5 +60,6 @@ def next_replicas(
     if not seen.complete:
         # The replicas that did not answer may hold the load, so this time does not count as quiet.
         return state
-    quiet = ReplicaState(state.count, state.quiet_for + seen.seconds, max(state.most_needed, comfortable))
-    return ReplicaState(quiet.most_needed) if quiet.quiet_for >= scale_down_after else quiet
+    quiet_for = {n: state.quiet_for.get(n, 0.0) + seen.seconds for n in range(comfortable, state.count)}
+    count = min((n for n, seconds in quiet_for.items() if seconds >= scale_down_after), default=state.count)
+    return ReplicaState(count, quiet_for)

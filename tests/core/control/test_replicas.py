@@ -58,6 +58,12 @@ def test_replicas_go_only_after_the_quiet_time():
     assert fleet.run(poisson(150, 55, 5), 5).replicas == 2
 
 
+def test_a_second_step_down_does_not_wait_out_the_quiet_time_again():
+    fleet = fleet_of(replicas=4)
+    fleet.run(poisson(300, 0, 10), 10)
+    assert fleet.run([], 90).replicas == 1
+
+
 def test_no_traffic_ends_at_the_floor():
     decision = fleet_of(replicas=4).run([], 60)
     assert (decision.replicas, decision.verdict.reason) == (1, "NoTraffic")
