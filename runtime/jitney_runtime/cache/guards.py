@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, pairwise
 
 from jitney_runtime.cache import vocabulary
 
@@ -35,7 +35,7 @@ def objection(first: str, second: str) -> str | None:
         "unit": a.units != b.units,
         "negation": a.negations != b.negations,
         "name": not (a.names <= set(b.words) and b.names <= set(a.words)),
-        "order": _swaps_roles(a.words, b.words),
+        "order": _swaps_roles(a.words, b.words) or _reverses_direction(a.words, b.words),
     }
     return next((kind for kind, differs in differences.items() if differs), None)
 
@@ -112,3 +112,16 @@ def _swaps_roles(first: list[str], second: list[str]) -> bool:
         and any(places[i] > between > places[k] for between in places[i + 1 : k])
         for i, k in combinations(range(len(once)), 2)
     )
+
+
+def _reverses_direction(first: list[str], second: list[str]) -> bool:
+    """Whether a word that follows "from" in one follows "to" in the other."""
+
+    def ends(words: list[str]) -> tuple[set[str], set[str]]:
+        pairs = list(pairwise(word for word in words if word not in vocabulary.WEAK_PIVOTS))
+        origins = {word for before, word in pairs if before == "from"}
+        goals = {word for before, word in pairs if before in ("to", "into")}
+        return origins - goals, goals - origins
+
+    (origins, goals), (other_origins, other_goals) = ends(first), ends(second)
+    return bool(origins & other_goals or goals & other_origins)

@@ -19,8 +19,6 @@ from jitney_runtime.tasks.tokenizer import load_tokenizer
 
 T = TypeVar("T")
 
-MAX_WAITING = 8
-TIMEOUT = 3.0
 MIN_ENTAILMENT = 0.5
 _MAX_CHARACTERS = 4_000
 
@@ -59,13 +57,10 @@ class Verifier:
 
 
 class Matcher:
-    """Its calls raise TimeoutError when it has more work than it can do in time."""
-
     def __init__(self, embedder: Path, verifier: Path | None) -> None:
         # More threads would spin beside the engine's, and slow both.
         torch.set_num_threads(1)
         self._thread = ThreadPoolExecutor(1, "cache-models", torch.set_num_threads, (1,))
-        self._waiting = 0
         self._tokenizer = load_tokenizer(embedder, lower_case=read_sentence_files(embedder).lower_case)
         self._unknown = self._tokenizer.token_to_id(getattr(self._tokenizer.model, "unk_token", None) or "")
         self._encoder = load_encoder(embedder, torch.device("cpu"), torch.float32)
@@ -96,11 +91,4 @@ class Matcher:
         return np.asarray(vector / np.linalg.norm(vector), np.float32)
 
     async def _run(self, work: Callable[[], T]) -> T:
-        if self._waiting >= MAX_WAITING:
-            raise TimeoutError
-        self._waiting += 1
-        try:
-            async with asyncio.timeout(TIMEOUT):
-                return await asyncio.wrap_future(self._thread.submit(work))
-        finally:
-            self._waiting -= 1
+        return await asyncio.wrap_future(self._thread.submit(work))

@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 CacheResult = Literal["hit", "miss", "bypass"]
 
 CANDIDATES = 5
+MAX_MATCHING = 8  # lookups that may wait for the matcher's one thread
+MODEL_TIMEOUT = 3.0
 REST_SECONDS = 2.0  # after a failure the store is left alone, so that only one request in many waits for it
 _SWEEP_INTERVAL = 10.0
 
@@ -61,6 +63,7 @@ class ResponseCache:
         self._model_version = model_version
         self._clock = clock
         self._failed_at: float | None = None
+        self._matching = 0
         self.tune(ttl, min_similarity)
 
     def tune(self, ttl: float, min_similarity: float) -> None:
@@ -108,14 +111,26 @@ class ResponseCache:
             return _entry(value)[1]
         if self._matcher is None or not query.question:
             return None
-        lookup.vector = await self._matcher.embed(query.question)
-        if lookup.vector is None or not query.may_read:
+        if self._matching >= MAX_MATCHING:
+            raise TimeoutError
+        self._matching += 1
+        try:
+            async with asyncio.timeout(MODEL_TIMEOUT):
+                return await self._find_reworded(self._matcher, query.question, lookup, since)
+        finally:
+            self._matching -= 1
+
+    async def _find_reworded(
+        self, matcher: "Matcher", question: str, lookup: Lookup, since: float
+    ) -> Completion | None:
+        lookup.vector = await matcher.embed(question)
+        if lookup.vector is None or not lookup.query.may_read:
             return None
         values = await self._store.nearest(
             lookup.key.partition, lookup.vector, CANDIDATES, self._min_similarity, since
         )
-        for question, answer in map(_entry, values):
-            if await self._matcher.same_meaning(question, query.question):
+        for earlier, answer in map(_entry, values):
+            if await matcher.same_meaning(earlier, question):
                 return answer
         return None
 

@@ -28,6 +28,7 @@ Steer = Callable[[Service], Coroutine[Any, Any, None]]
 
 # Longer than clients and load balancers keep an idle connection, so that they are the ones to close it.
 _KEEP_ALIVE = 620
+_LAME_DUCK = 1
 _LAST_WORDS = 2.0
 
 
@@ -36,8 +37,14 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Generator[None]:
         # uvicorn's own version raises the signal again after draining, and the exit code would be 143.
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, self.handle_exit, number, None)
+            asyncio.get_running_loop().add_signal_handler(number, self._drain, number)
         yield
+
+    def _drain(self, number: signal.Signals) -> None:
+        if number == signal.SIGTERM:
+            # Closing a kept connection can cross its next request, so replies first ask clients to leave.
+            self.config.timeout_lame_duck = _LAME_DUCK
+        self.handle_exit(number, None)
 
 
 def serve(settings: Settings, process: EngineProcess, steer: Steer) -> NoReturn:

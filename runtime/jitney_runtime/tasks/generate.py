@@ -51,25 +51,25 @@ class TextFiles:
             tokenizer, ChatTemplate.load(folder, chat_template), GenerationDefaults.load(folder, tokenizer)
         )
 
+    async def chat_tokens(self, messages: list[Message]) -> list[int]:
+        if self.template is None:
+            raise InvalidError("this model has no chat template; use /v1/completions", "messages")
+        if len(messages) <= _INLINE_MESSAGES:
+            text = self.template.render(messages)
+        else:
+            text = await asyncio.to_thread(self.template.render, messages)
+        # The template writes the BOS itself, and a second one changes the answers.
+        return (await tokenize(self.tokenizer, [text], "messages", special_tokens=False))[0]
+
 
 class Generator:
     def __init__(self, engine: EngineClient, ready: Ready, files: TextFiles) -> None:
         self.tokenizer = files.tokenizer
         self.defaults = files.defaults
+        self.chat_tokens = files.chat_tokens
         self.max_tokens = ready.max_context_tokens
         self._engine = engine
         self._vocabulary_size = ready.vocabulary_size
-        self._template = files.template
-
-    async def chat_tokens(self, messages: list[Message]) -> list[int]:
-        if self._template is None:
-            raise InvalidError("this model has no chat template; use /v1/completions", "messages")
-        if len(messages) <= _INLINE_MESSAGES:
-            text = self._template.render(messages)
-        else:
-            text = await asyncio.to_thread(self._template.render, messages)
-        # The template writes the BOS itself, and a second one changes the answers.
-        return (await tokenize(self.tokenizer, [text], "messages", special_tokens=False))[0]
 
     async def text_tokens(self, prompts: list[Prompt]) -> list[list[int]]:
         return await tokenize(self.tokenizer, prompts, "prompt")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tokenizers import Tokenizer
 
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
-_CONTEXT_TOKENS = 4
+_CONTEXT_TOKENS = 8
 
 
 class Detokenizer:
@@ -16,9 +16,11 @@ class Detokenizer:
 
     def __init__(self, tokenizer: Tokenizer, prompt: list[int]) -> None:
         self._decode = tokenizer.decode
-        self._context = prompt[-_CONTEXT_TOKENS:]
+        # The context must be whole characters: one stray byte spoils the whole run of bytes after it.
+        tails = (prompt[-count:] for count in range(1, _CONTEXT_TOKENS + 1))
+        self._context = next((t for t in tails if (text := self._decode(t)) and _INCOMPLETE not in text), [])
         self._pending: list[int] = []
-        self._shown = len(self._decode(self._context).rstrip(_INCOMPLETE))
+        self._shown = len(self._decode(self._context))
 
     def add(self, token: int) -> str:
         self._pending.append(token)

@@ -64,6 +64,14 @@ def test_sigterm_finishes_running_and_queued_requests_then_exits_0(tmp_path):
         assert is_gone(engine)
 
 
+def test_a_client_on_a_kept_connection_is_told_to_leave_before_it_is_closed(tmp_path):
+    with EchoServer.start(tmp_path) as server:
+        assert "connection" not in server.ready().infer(tensor([1])).headers
+        server.process.terminate()
+        for _ in range(2):  # the first may have been in flight at the signal
+            eventually(lambda: server.infer(tensor([1])).headers.get("connection") == "close", "it says so")
+
+
 def test_the_drain_ends_at_its_timeout(tmp_path):
     with EchoServer.start(tmp_path, {"rollout": {"drainTimeout": "1s"}}) as server, server.ready().busy():
         server.process.terminate()
