@@ -459,6 +459,10 @@ spec:
               message: applies only to generation; remove it, or write dynamic
               rule: '!has(self.scheduler) || self.scheduler != ''continuous'' || !(has(self.model.handler) || (has(self.model.task)
                 && self.model.task == ''embed''))'
+            - fieldPath: .scheduler
+              message: does not serve generation; remove it, or write continuous
+              rule: '!has(self.scheduler) || self.scheduler != ''dynamic'' || !has(self.model.task) || self.model.task
+                != ''generate'''
           status:
             properties:
               observedGeneration:

@@ -46,6 +46,7 @@ BAD = [
     ("model: {handler: 'mod:Model', task: embed}", "task"),
     ("model: {handler: 'mod:Model'}, scheduler: continuous", "scheduler"),
     ("model: {uri: hf://org/name, task: embed}, scheduler: continuous", "scheduler"),
+    ("model: {uri: hf://org/name, task: generate}, scheduler: dynamic", "scheduler"),
     (f"{MODEL}, replicas: 2", "replicas"),
     (f"{MODEL}, batching: 8", "batching"),
     *(

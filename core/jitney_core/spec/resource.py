@@ -210,6 +210,13 @@ class Spec(Section):
             ),
             "applies only to generation; remove it, or write dynamic",
         ),
+        Rule(
+            "scheduler",
+            "!has(self.scheduler) || self.scheduler != 'dynamic'"
+            " || !has(self.model.task) || self.model.task != 'generate'",
+            lambda spec: spec.scheduler != "dynamic" or spec.model.task != "generate",
+            "does not serve generation; remove it, or write continuous",
+        ),
     )
 
 
