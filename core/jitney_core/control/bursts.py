@@ -34,7 +34,7 @@ def find_bursts(gaps: Histogram, replica_seconds: float, longest_gap: float) -> 
     clearest = max(bounds, key=excess)
     if excess(clearest) < max(_EXCESS, _CHANCE / math.sqrt(gaps.count)):
         return None
-    # The slowest gaps of a burst lie past the point where it stands out most.
-    within = max(bound for bound in bounds if bound <= 2 * clearest)
+    # A burst reaches a server in clumps, so its slowest gaps lie far past where it stands out most.
+    within = max(bound for bound in bounds if bound <= max(2 * clearest, longest_gap / 3))
     bursts = max(gaps.count - gaps.count_up_to(within), 1)
     return Bursts(size=gaps.count / bursts, gap=gaps.mean_up_to(within))

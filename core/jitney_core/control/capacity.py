@@ -8,7 +8,8 @@ import math
 from dataclasses import dataclass
 
 from jitney_core.control.objective import Target
-from jitney_core.control.page import Profile, Traffic
+from jitney_core.control.page import Profile
+from jitney_core.control.usage import Usage
 
 # The most of a replica's peak throughput to plan on. Past it, a backlog takes too long to clear.
 _FULLEST = 0.9
@@ -69,15 +70,13 @@ def _queue_tail(service: float, load: float, chance_of_waiting: float, late: flo
     )
 
 
-def workload_of(traffic: Traffic, started: float, profile: Profile) -> Workload | None:
+def workload_of(usage: Usage, profile: Profile) -> Workload | None:
     """None until requests have run and have a cost."""
-    # Counting finished requests alone would charge them the work of every long one still running.
-    requests = max(started, traffic.compute.count)
-    if requests < 1 or not traffic.batch_size.total:
+    if usage.requests < 1 or not usage.rows:
         return None
-    cost, rows = profile.cost, traffic.batch_size.total / requests
-    prompt = traffic.prompt_tokens / requests
-    tokens, context = prompt + traffic.output_tokens / requests, traffic.context_tokens / requests
+    cost, rows = profile.cost, usage.rows / usage.requests
+    prompt, context = usage.prompt_tokens / usage.requests, usage.context_tokens / usage.requests
+    tokens = prompt + usage.output_tokens / usage.requests
     work = cost.seconds(rows, tokens, context) - cost.fixed
     workload = Workload(
         fixed=cost.fixed,

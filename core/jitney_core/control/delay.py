@@ -19,6 +19,7 @@ _SHORTEST = 0.0005
 _WORTHWHILE = 0.03
 _TOLERANCE = 1.5
 _FIRST_REST = 120.0
+_BUSY = 0.85
 _HALF_FULL = 0.55
 _GROWN = 1.4
 
@@ -66,9 +67,7 @@ def next_delay(
     if state.merging:
         state = replace(state, joined=bursts.size > _GROWN * state.merging.size)
     wanted, why = _best_delay(state, bursts, workload, ceiling)
-    if _is_close(state.seconds, wanted) and (
-        merge := _merge(state, bursts, window.traffic, workload, ceiling)
-    ):
+    if _is_close(state.seconds, wanted) and (merge := _merge(state, bursts, window, workload, ceiling)):
         return merge
     return _settle(state, wanted, why)
 
@@ -116,19 +115,22 @@ def _settle(state: DelayState, wanted: float, why: str) -> tuple[DelayState, str
 
 
 def _merge(
-    state: DelayState, bursts: Bursts, traffic: Traffic, workload: Workload, ceiling: float
+    state: DelayState, bursts: Bursts, window: _Window, workload: Workload, ceiling: float
 ) -> tuple[DelayState, str] | None:
     """Clients that wait for their answers settle into groups that take turns, each queued behind another.
 
     A short delay has always run out by a group's turn. One that outlasts a batch joins the groups, and
     then the short one keeps them together. Other traffic gains nothing, so attempts grow ever rarer.
     """
-    backlog, compute = traffic.backlog_wait.mean, traffic.compute.mean
-    has_room = traffic.compute.count * workload.batches <= _HALF_FULL * traffic.batch_size.count
-    if not state.seconds or state.merging or state.rest or workload.slots or not has_room:
+    if not state.seconds or state.merging or state.rest or workload.slots:
         return None
+    traffic = window.traffic
+    served, batches = traffic.compute.count, traffic.batch_size.count
+    backlog, compute = traffic.backlog_wait.mean, traffic.compute.mean
+    never_idle = batches * workload.fixed + served * workload.work > _BUSY * window.replica_seconds
+    has_room = served * workload.batches <= _HALF_FULL * batches
     delay = min(float(f"{_MARGIN * compute + state.seconds:.2g}"), ceiling)
-    if backlog < compute / 4 or delay <= max(compute, state.seconds):
+    if not (never_idle and has_room and backlog > compute / 4 and delay > max(compute, state.seconds)):
         return None
     merging = DelayState(delay, merging=bursts, rest=state.next_rest, next_rest=4 * state.next_rest)
     return merging, (

@@ -9,6 +9,7 @@ from jitney_core.control.objective import Target, target_for
 from jitney_core.control.observation import Observation
 from jitney_core.control.page import Traffic
 from jitney_core.control.replicas import Demand, ReplicaState, demand_of, next_replicas, within
+from jitney_core.control.usage import Usage
 from jitney_core.control.verdict import METRICS_UNAVAILABLE, NO_TRAFFIC, Verdict, judge, show_rate, show_times
 from jitney_core.spec import Spec
 from jitney_core.spec.units import format_duration as show
@@ -24,6 +25,7 @@ class State:
     replicas: ReplicaState
     delay: DelayState = field(default_factory=DelayState)
     recent: tuple[Observation, ...] = ()
+    usage: Usage = field(default_factory=Usage)
 
     @classmethod
     def resume(cls, replicas: int, queue_delay: float = 0.0) -> "State":
@@ -73,7 +75,8 @@ def decide(
         return Decision(state, changes, METRICS_UNAVAILABLE, None)
 
     recent = _latest((*state.recent, seen), min(_MEMORY, scale_down_after))
-    found = _study(spec, recent)
+    usage = state.usage.after(seen)
+    found = _study(spec, recent, usage)
 
     delay, why = state.delay, ""
     if spec.batching.adaptive:
@@ -89,7 +92,7 @@ def decide(
         verdict = judge(
             found.traffic, found.target, found.workload, found.demand, seen.reporting, spec.scaling.ceiling
         )
-    return Decision(State(replicas, delay, recent), changes, verdict, found)
+    return Decision(State(replicas, delay, recent, usage), changes, verdict, found)
 
 
 def _bounded(spec: Spec, state: State) -> tuple[State, tuple[Change, ...]]:
@@ -111,11 +114,11 @@ def _latest(observations: tuple[Observation, ...], seconds: float) -> tuple[Obse
     return observations
 
 
-def _study(spec: Spec, recent: tuple[Observation, ...]) -> Findings:
+def _study(spec: Spec, recent: tuple[Observation, ...], usage: Usage) -> Findings:
     profile = recent[-1].profile
     traffic = sum((seen.traffic for seen in recent), Traffic())
     target = target_for(spec, profile)
-    workload = workload_of(traffic, sum(seen.started for seen in recent), profile)
+    workload = workload_of(usage, profile)
     demand = None  # where there are requests of unknown cost
     if target and workload:
         demand = demand_of(recent, capacity(workload, target))
@@ -125,7 +128,7 @@ def _study(spec: Spec, recent: tuple[Observation, ...]) -> Findings:
 
 
 def _load(found: Findings, scale_down_after: float) -> str:
-    if not (found.demand and found.workload):
+    if not (found.demand and found.traffic.offered):
         return f"no requests, and little load for {show(scale_down_after)}"
     offered = show_rate(max(found.demand.mean, found.demand.certain))
     return f"{show_times(found.traffic)}; {offered} offered, {show_rate(found.demand.capacity)} a replica"

@@ -125,6 +125,19 @@ def test_generation_is_sized_by_its_tighter_objective(rate, first_token, per_tok
     assert generating(rate, timeToFirstToken=first_token, timePerOutputToken=per_token).replicas == replicas
 
 
+def test_a_newcomer_is_not_charged_for_generations_that_outlast_the_policys_memory():
+    metrics, observer = metrics_of(LLM, "continuous", rows=256, tokens=2048), Observer()
+    spec, state, capacities = spec_of(), State.resume(1), []
+    for now, arrivals in [(0, 0), (60, 50), (120, 1)]:
+        for _ in range(arrivals):
+            metrics.arrival_gap.observe(1)
+        metrics.batch_size.observe(50_000 * bool(now))
+        decision = decide(spec, state, observer.observe({"a": read_page(metrics.page().decode())}, now))
+        state = decision.state
+        capacities.append(decision.findings and decision.findings.demand.capacity)
+    assert capacities[2] == pytest.approx(capacities[1] / 2, rel=0.05)
+
+
 def test_an_objective_left_out_is_derived_from_warm_up():
     first_token, per_token = generating(1, timeToFirstToken="1s").findings.target.limits
     assert (first_token.seconds, first_token.derived) == (1, False)
