@@ -1,5 +1,6 @@
 """`make run`: a local cluster, the chart, the example model and some traffic, until Ctrl-C."""
 
+import argparse
 import fcntl
 import os
 import shutil
@@ -8,7 +9,8 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from pathlib import Path
 
 import httpx
 
@@ -18,12 +20,11 @@ from dev.control_plane import CommandError
 from dev.display import Display
 from dev.programs import LOCAL, ROOT, ensure_programs
 from dev.replicas import PORT, condition, holds
-from dev.traffic import PHASES, Chat
-from dev.url import FOLDER
+from dev.traffic import PHASES, REWORDED, Chat
+from dev.url import CLUSTER
 from dev.waiting import wait_for
 
 EXAMPLE, MODEL = "examples/model.yaml", "chat"
-KUBECONFIG = LOCAL / "kubeconfig"
 ROW_SECONDS = 4
 STARTED = time.monotonic()
 
@@ -37,9 +38,9 @@ The cluster stays up until Ctrl-C. In another terminal:
 """
 
 
-def main() -> None:
+def demonstrate(folder: Path) -> None:
     say("Starting etcd, the API server, the controller manager, the scheduler and a stand-in node")
-    with fresh_cluster() as cluster:
+    with fresh_cluster(folder) as cluster:
         say("Installing charts/jitney with Helm")
         release.install(cluster)
         say(f"Applying {EXAMPLE}; a first run downloads its models")
@@ -50,34 +51,34 @@ def main() -> None:
         greet(chat)
         show_traffic(chat, display)
         print(f"\n{cluster.kubectl('get', 'bm')}", end="")
-        print(READY.format(kubeconfig=KUBECONFIG, programs=ensure_programs(), url=url))
+        print(READY.format(kubeconfig=folder / "kubeconfig", programs=ensure_programs(), url=url))
         while True:
             display.report_decision()
             time.sleep(ROW_SECONDS)
 
 
 @contextmanager
-def fresh_cluster() -> Iterator[Cluster]:
-    LOCAL.mkdir(exist_ok=True)
-    with (LOCAL / "cluster.lock").open("w") as lock:
+def fresh_cluster(folder: Path) -> Iterator[Cluster]:
+    folder.mkdir(exist_ok=True)
+    with (folder / "cluster.lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             sys.exit("This folder's cluster is already running; stop it with Ctrl-C first.")
-        shutil.rmtree(FOLDER, ignore_errors=True)
-        with Cluster(FOLDER) as cluster:
-            cluster.admin.write(KUBECONFIG)
+        shutil.rmtree(folder / CLUSTER, ignore_errors=True)
+        with Cluster(folder / CLUSTER) as cluster:
+            cluster.admin.write(kubeconfig := folder / "kubeconfig")
             try:
                 yield cluster
             finally:
-                KUBECONFIG.unlink(missing_ok=True)
+                kubeconfig.unlink(missing_ok=True)
 
 
 def wait_until_ready(cluster: Cluster) -> None:
     said = None
     while not holds(model := cluster.get("bm", MODEL), "Ready"):
         if holds(model, "Stalled"):
-            raise TimeoutError(f"{MODEL} cannot start: {condition(model, 'Stalled')['message']}")
+            raise CommandError(f"{MODEL} cannot start: {condition(model, 'Stalled')['message']}")
         if (message := condition(model, "Ready").get("message")) != said:
             say(f"  {message}")
             said = message
@@ -85,15 +86,11 @@ def wait_until_ready(cluster: Cluster) -> None:
 
 
 def greet(chat: Chat) -> None:
-    question = "What is the largest ocean?"
-
-    def answer() -> str | None:
-        # A Service follows readiness a moment late.
-        with suppress(httpx.TransportError):
-            return chat.ask(question)
-        return None
-
-    say(f"{question} {wait_for(answer, 'the first answer')!r}")
+    # A Service follows readiness a moment late.
+    wait_for(chat.is_reachable, "the model's Service")
+    for question in REWORDED:
+        answer = chat.ask(question)
+        say(f"{question}\n          {answer.text!r} (cache {answer.cache}, {answer.seconds:.2f} s)")
 
 
 def show_traffic(chat: Chat, display: Display) -> None:
@@ -105,7 +102,7 @@ def show_traffic(chat: Chat, display: Display) -> None:
                 display.update()
                 display.report_decision()
     if chat.failures:
-        print(f"\n{chat.failures} requests failed; the pods' logs are in {FOLDER / 'pods'}")
+        print(f"\n{chat.failures} requests failed; see `kubectl logs deployment/{MODEL}`")
 
 
 def say(text: str) -> None:
@@ -120,13 +117,20 @@ def stop_with_parent() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, default=LOCAL, help="for the cluster's state and kubeconfig")
+    folder = parser.parse_args().folder.resolve()
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.default_int_handler)
     threading.Thread(target=stop_with_parent, daemon=True).start()
     try:
-        main()
+        demonstrate(folder)
     except KeyboardInterrupt:
         print("\nStopped.")
     except (CommandError, TimeoutError, httpx.HTTPError) as error:
-        sys.exit(f"{error}\nThe logs are in {FOLDER}.")
+        sys.exit(f"{error}\nThe logs are in {folder / CLUSTER}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -16,7 +16,7 @@ from dev.waiting import wait_for
 
 
 class CommandError(RuntimeError):
-    """kubectl or helm failed; the message is what it said."""
+    """One of the cluster's programs failed; the message is what it said."""
 
 
 class ControlPlane:
@@ -55,6 +55,7 @@ class ControlPlane:
 
     def kubectl(self, *arguments: str | Path, stdin: str | None = None) -> str:
         """Run kubectl as the administrator and return its output."""
+        self._check_processes()
         return self._run("kubectl", *arguments, stdin=stdin)
 
     def helm(self, *arguments: str | Path) -> str:
@@ -125,10 +126,14 @@ class ControlPlane:
     def _is_ready(self) -> bool:
         return self._answers("/readyz") and self._answers("/api/v1/namespaces/default")
 
-    def _answers(self, path: str) -> bool:
+    def _check_processes(self) -> None:
+        # Whoever polls the cluster would otherwise wait in vain for a part that has died.
         for name, process in self._processes.items():
             if process.exit_code() is not None:
-                raise RuntimeError(f"{name} exited:\n{log_tail(process.log)}")
+                raise CommandError(f"{name} exited:\n{log_tail(process.log)}")
+
+    def _answers(self, path: str) -> bool:
+        self._check_processes()
         try:
             trust = ssl.create_default_context(cafile=self.admin.authority)
             connection = http.client.HTTPSConnection("127.0.0.1", self._port, timeout=5, context=trust)

@@ -32,6 +32,8 @@ def local_values(environment: Mapping[str, str], scale_down_after: str) -> dict[
     variables = {
         # The node's GPUs are only advertised.
         "JITNEY_ALLOW_CPU": "true",
+        # Pods share the machine's cores, and threads that spin while they wait would starve each other.
+        "OMP_WAIT_POLICY": "PASSIVE",
         # The user's own hub cache, so that a model is downloaded once.
         "HF_HOME": environment.get("HF_HOME") or str(caches / "huggingface"),
         **{name: value for name, value in environment.items() if name.upper().startswith(_PASSED_PREFIXES)},

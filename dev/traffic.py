@@ -10,12 +10,20 @@ import httpx
 
 _FORMS = ("Write a line about {}.", "Why do people like {}?", "Tell a short story about {}.")
 _TOPICS = ("rivers", "trains", "bread", "chess", "owls", "rain", "maps", "jazz", "tea", "comets", "snow")
+# Each question is followed by one that means the same.
 REWORDED = (
-    "recommend a funny movie",
-    "give me suggestions for a comedy movie",
-    "What is the capital of France?",
-    "Which city is the capital of France?",
+    "Why is the sky blue?",
+    "What makes the sky blue?",
+    "Who wrote Hamlet?",
+    "Who is the author of Hamlet?",
 )
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    cache: str
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -30,9 +38,9 @@ class Phase:
 
 _VARIED = tuple(form.format(topic) for topic, form in itertools.product(_TOPICS, _FORMS))
 PHASES = (
-    Phase("One client asks new questions", 12, clients=1, questions=_VARIED),
-    Phase("It repeats and rewords them, and the cache answers", 12, clients=1, questions=REWORDED, pause=0.5),
-    Phase("24 clients at once, past the cache, share batches", 40, 24, _VARIED, use_cache=False),
+    Phase("One client asks new questions", 8, clients=1, questions=_VARIED),
+    Phase("It repeats old ones, and the cache answers", 8, clients=1, questions=REWORDED, pause=0.2),
+    Phase("12 clients, past the cache, share batches", 40, clients=12, questions=_VARIED, use_cache=False),
 )
 
 
@@ -44,14 +52,21 @@ class Chat:
         limits = httpx.Limits(max_keepalive_connections=0)
         self._http = httpx.Client(base_url=url, timeout=120, limits=limits, trust_env=False)
 
-    def ask(self, question: str, use_cache: bool = True) -> str:
+    def is_reachable(self) -> bool:
+        try:
+            return self._http.get("/health").is_success
+        except httpx.TransportError:
+            return False
+
+    def ask(self, question: str, use_cache: bool = True) -> Answer:
         messages = [{"role": "user", "content": question}]
         response = self._http.post(
             "/v1/chat/completions",
-            json={"model": self._model, "messages": messages, "max_tokens": 24, "temperature": 0},
+            json={"model": self._model, "messages": messages, "max_tokens": 16, "temperature": 0},
             headers={} if use_cache else {"Cache-Control": "no-cache, no-store"},
         )
-        return str(response.raise_for_status().json()["choices"][0]["message"]["content"])
+        text = response.raise_for_status().json()["choices"][0]["message"]["content"]
+        return Answer(text, response.headers["X-Jitney-Cache"], response.elapsed.total_seconds())
 
     @contextmanager
     def sending(self, phase: Phase) -> Iterator[None]:

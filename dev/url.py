@@ -6,11 +6,12 @@ from dev.node.addresses import service_address
 from dev.programs import LOCAL
 from dev.replicas import PORT
 
-FOLDER = LOCAL / "cluster"
+CLUSTER = "cluster"
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name")
     parser.add_argument("--namespace", "-n", default="default")
     wanted = parser.parse_args()
-    print(f"http://{service_address(FOLDER.resolve(), wanted.namespace, wanted.name)}:{PORT}")
+    address = service_address((LOCAL / CLUSTER).resolve(), wanted.namespace, wanted.name)
+    print(f"http://{address}:{PORT}")

@@ -1,13 +1,13 @@
 import os
+import signal
 import sys
 
-import psutil
 import pytest
 
 from dev.process import Process
 from dev.programs import ROOT
 from dev.waiting import wait_for
-from tests.dev.processes import living
+from tests.dev.processes import descendants, living
 
 PARENT = """
 import signal, sys
@@ -30,12 +30,10 @@ def test_exit_codes_are_a_shells(tmp_path, script, code):
 
 def test_nothing_outlives_a_killed_parent(tmp_path):
     process = Process([sys.executable, "-c", PARENT, tmp_path / "child"], tmp_path / "parent", cwd=ROOT)
-    parent = psutil.Process(process.pid)
-    wait_for(lambda: [each.name() for each in parent.children(True)].count("sleep") == 2, "grandchildren")
-    # The parent's own watcher is in its process group, and belongs to this test.
-    family = [each for each in parent.children(True) if os.getpgid(each.pid) != parent.pid]
+    wait_for(lambda: list(descendants(process.pid).values()).count("sleep") == 2, "grandchildren")
+    family = descendants(process.pid)
 
-    parent.kill()
+    os.kill(process.pid, signal.SIGKILL)
 
     wait_for(lambda: not living(family), "the family to end", timeout=30)
     process.kill()

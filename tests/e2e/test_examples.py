@@ -1,16 +1,17 @@
 """The two examples, as a user meets them: kubectl apply, then the `openai` client."""
 
+import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import openai
-import psutil
 import pytest
 
 from dev.programs import ROOT
 from dev.waiting import wait_for
+from tests.dev.processes import descendants
 from tests.e2e.models import client_of, pods, wait_until_serving
 
 EXAMPLES = ("--filename", ROOT / "examples/model.yaml", "--filename", ROOT / "examples/embeddings.yaml")
@@ -84,17 +85,10 @@ def test_a_reworded_question_is_a_hit_from_the_redis_sidecar(cluster, chat, prog
 
 def redis_socket_of(pod):
     """The sidecar is a descendant of this test, and its socket is in a folder named after the pod."""
-    servers = [each for each in psutil.Process().children(recursive=True) if is_redis(each)]
+    servers = [process for process, name in descendants(os.getpid()).items() if name == "redis-server"]
     paths = {connection.laddr for server in servers for connection in server.net_connections("unix")}
     (path,) = [path for path in paths if pod["metadata"]["uid"][:8] in Path(path).parts]
     return path
-
-
-def is_redis(process):
-    try:
-        return process.name() == "redis-server"
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_embeddings_go_to_their_own_callers_and_put_like_near_like(embeddings):
