@@ -4,6 +4,8 @@ import random
 
 from bench.static_batches import Prompt
 
+EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
 
 def generation_prompts() -> list[Prompt]:
     """Workload G: 5,054 prompt tokens and 2,355 output tokens."""

@@ -5,6 +5,7 @@ import gc
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -27,12 +28,14 @@ def main() -> None:
     if not torch.cuda.is_available():
         sys.exit("bench.gpu needs a CUDA device; `make bench` measures the CPU")
     transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     print(
         f"{torch.cuda.get_device_name()}, torch {torch.__version__}, transformers {transformers.__version__}"
     )
 
     if "checks" in options.only:
         tests = [sys.executable, "-m", "pytest", "-q", "--tb=short", "tests/runtime/engine"]
+        tests += ["-n", "12"] if find_spec("xdist") else []  # most of their time goes to compiling kernels
         subprocess.run(tests, cwd=ROOT, env=os.environ | {"PYTHONPATH": os.pathsep.join(SOURCES)}, check=True)
     bandwidth = _copy_bandwidth()
     print(f"A device-to-device copy moves {bandwidth / 1e12:.2f} TB/s")

@@ -57,7 +57,8 @@ def measure(*, baselines: bool) -> None:
     rate, alone = TEXTS / _seconds(partial(embed, texts)), _seconds(partial(embed, texts[:1]), repeats=50)
     tokens = sum(text.count(" ") + 3 for text in texts) / TEXTS
     print(
-        f"  Jitney, bfloat16: {rate:,.0f} texts/s ({rate * tokens:,.0f} tokens/s); one text in {alone * 1e3:.2f} ms"
+        f"  Jitney, bfloat16: {rate:,.0f} texts/s ({rate * tokens:,.0f} tokens/s); "
+        f"one text in {alone * 1e3:.2f} ms"
     )
     for dtype, size in BASELINES if baselines else ():
         encode = partial(reference.to(dtype).encode, batch_size=size)

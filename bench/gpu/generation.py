@@ -85,17 +85,14 @@ def measure(name: str, sizes: list[tuple[int, int]], bandwidth: float, *, baseli
     started = time.perf_counter()
     driven = Driven(model)
     print(f"  kernel checks, graphs and warm-up: {time.perf_counter() - started:.1f} s")
-    for label, some, sampling in [
-        (f"the same {len(few)} requests", few, None),
-        (f"{len(prompts)} requests", prompts, None),
-        (f"{len(prompts)} requests, top_p 0.9", prompts, Sampling(temperature=0.7, top_p=0.9)),
-    ]:
-        seconds, _ = driven.run(some, sampling)
+    for label, some in [(f"the same {len(few)} requests", few), (f"{len(prompts)} requests", prompts)]:
+        seconds, _ = driven.run(some)
         total = sum(len(each.tokens) + each.outputs for each in some) / seconds
         ratio = f", {_rate(some, seconds) / static:.1f}x" if static else ""
         print(f"  Jitney, {label}: {_rate(some, seconds):,.0f} output tokens/s ({total:,.0f} in all){ratio}")
     for sequences, length in DECODE_SHAPES:
-        _time_decoding(driven, sequences, length, weight_bytes, bandwidth)
+        _time_decoding(driven, sequences, length, weight_bytes, bandwidth, Sampling())
+    _time_decoding(driven, 64, 1024, weight_bytes, bandwidth, Sampling(temperature=0.7, top_p=0.9))
 
     checked = [Prompt(prompt.tokens[:3000], 32) for prompt in few[:8]]
     texts = _texts(driven.run(checked)[1])
@@ -103,16 +100,20 @@ def measure(name: str, sizes: list[tuple[int, int]], bandwidth: float, *, baseli
     _check_against_float32(name, checked, texts)
 
 
-def _time_decoding(driven: Driven, sequences: int, length: int, weight_bytes: int, bandwidth: float) -> None:
+def _time_decoding(
+    driven: Driven, sequences: int, length: int, weight_bytes: int, bandwidth: float, sampling: Sampling
+) -> None:
     # Long enough that the first sequence still runs when the last prompt has been read.
-    _, events = driven.run([_prompt(length, 40 + sequences * 3 // 4, seed) for seed in range(sequences)])
+    _, events = driven.run(
+        [_prompt(length, 40 + sequences * 3 // 4, seed) for seed in range(sequences)], sampling
+    )
     steps = [each for each in events if isinstance(each, Batch) and each.rows == each.tokens == sequences]
     seconds = statistics.median(step.seconds for step in steps)
     context = statistics.median(step.context_tokens for step in steps)
     moved = (weight_bytes + context * driven.decoder.bytes_per_page / PAGE_TOKENS) / seconds
     print(
-        f"  decoding {sequences} x {length} tokens: {seconds * 1000:.2f} ms a step, {moved / 1e12:.2f} TB/s, "
-        f"{moved / bandwidth:.0%} of the copy's"
+        f"  decoding {sequences} x {length} tokens, {'sampled' if sampling.temperature else 'greedy'}: "
+        f"{seconds * 1000:.2f} ms a step, {moved / 1e12:.2f} TB/s, {moved / bandwidth:.0%} of the copy's"
     )
 
 

@@ -41,7 +41,7 @@ BGE_LARGE: dict[str, Any] = {
 
 def random_model(shape: dict[str, Any]) -> Any:
     torch.manual_seed(0)
-    auto_class = AutoModel if shape["model_type"] == "bert" else AutoModelForCausalLM
+    auto_class: Any = AutoModel if shape["model_type"] == "bert" else AutoModelForCausalLM
     config = AutoConfig.for_model(**shape, bos_token_id=None, eos_token_id=None, pad_token_id=0)
     with torch.device("cuda"):
         return auto_class.from_config(config, dtype=torch.bfloat16).eval().requires_grad_(False)

@@ -57,13 +57,13 @@ class TokenScheduler:
         plan = Plan()
         prefilling = self._decode(plan)
         # After a preemption a new prompt would only take the pages that were just freed.
-        if not plan.preemptions:
-            if prefilling:
-                self._admit_short_prompts(plan)
-            else:
-                self._admit_in_order(plan)
+        admitting = not plan.preemptions
+        if admitting and prefilling:
+            self._admit_short_prompts(plan)
         for sequence in prefilling:
             self._prefill(plan, sequence)
+        if admitting:
+            self._admit_in_order(plan)
         return plan
 
     def advance(self, plan: Plan, sampled: list[int]) -> list[Sequence]:

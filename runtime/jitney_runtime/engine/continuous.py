@@ -94,10 +94,10 @@ class ContinuousEngine(Engine):
             if grown := self._scheduler.advance(plan, sampled):
                 self._outbox.append(Tokens([each.id for each in grown], [each.tokens[-1] for each in grown]))
             for sequence in grown:
-                if sequence.ending in ("stop", "length"):
+                if sequence.ending and sequence.ending != "aborted":
                     del self._samplings[sequence.id]
-                    reason = "stop" if sequence.ending == "stop" else "length"
-                    self._outbox.append(Finished(sequence.id, self._close(sequence.id), reason=reason))
+                    timing = self._close(sequence.id)
+                    self._outbox.append(Finished(sequence.id, timing, reason=sequence.ending))
             self._flush()
 
     def _note_failure(self, plan: Plan, error: Exception) -> None:

@@ -110,7 +110,8 @@ class DynamicEngine(Engine):
         for entry, result in zip(entries, results, strict=True):
             job = entry.job
             job.results.append(result)
-            if len(job.results) == len(job.pieces) and self._jobs.pop(job.id, None):
+            if len(job.results) == len(job.pieces) and job.id in self._jobs:
+                del self._jobs[job.id]
                 self._outbox.append(Finished(job.id, self._close(job.id), self._workload.join(job.results)))
         self._flush()
 

@@ -55,5 +55,5 @@ def _with_16_bit_weights(weight: Tensor, bias: Tensor | None) -> Linear:
 def _with_onednn(weight: Tensor, bias: Tensor | None, gelu: bool) -> Linear:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), None)
     product = torch.ops.mkldnn._linear_pointwise.default
-    activation = ("gelu", [], "none") if gelu else ("none", [], "")
-    return lambda rows: product(rows, packed, bias, *activation)
+    activation, approximation = ("gelu", "none") if gelu else ("none", "")
+    return lambda rows: product(rows, packed, bias, activation, [], approximation)

@@ -15,7 +15,7 @@ MAX_GRAPH_TOKENS = 4096
 
 def graph_extents(max_tokens: int, max_sequences: int, *, decoder: bool) -> list[Extent]:
     """The padded sizes to record, the cheapest first."""
-    extents = []
+    extents: list[Extent] = []
     for tokens in _buckets(min(max_tokens, MAX_GRAPH_TOKENS)):
         most = Extent.enough_for(tokens, max_sequences)
         if decoder and not any(extent.decodes == max_sequences for extent in extents):

@@ -25,6 +25,11 @@ def test_a_prompt_is_read_in_chunks_within_the_budget():
     assert [step(scheduler) for _ in range(4)] == [{0: 10, 1: 54}, {0: 1, 1: 63}, {0: 1, 1: 13}, {0: 1, 1: 1}]
 
 
+def test_the_next_prompt_takes_what_a_last_chunk_leaves_of_the_budget():
+    scheduler = scheduler_with([70, 200])
+    assert [step(scheduler) for _ in range(2)] == [{0: 64}, {0: 6, 1: 58}]
+
+
 def test_a_short_prompt_passes_long_ones():
     scheduler = scheduler_with([500, 500, 9])
     assert [step(scheduler) for _ in range(3)] == [{0: 64}, {2: 9, 0: 55}, {2: 1, 0: 63}]
@@ -59,7 +64,7 @@ def run_alone(prompt, outputs):
 
 
 class Model:
-    """Its next token depends on all that a sequence's pages hold, so a page wrongly shared changes the text."""
+    """Its next token depends on all that a sequence's pages hold, so a wrongly shared page shows."""
 
     def __init__(self):
         self.slots, self.sampled = {}, {}

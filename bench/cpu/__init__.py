@@ -1,0 +1,1 @@
+"""Times Jitney over HTTP on the CPU, taking turns with a baseline."""
