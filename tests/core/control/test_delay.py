@@ -58,19 +58,16 @@ def test_the_delay_falls_back_when_the_bursts_end(rate):
     assert [change.reason for change in fleet.changes] == ["DelayRaised", "DelayLowered"]
 
 
-def test_closed_loop_clients_are_joined_into_one_batch_and_stay_so():
+def test_a_client_that_sends_in_rounds_gets_each_round_in_one_batch():
     fleet = Fleet(spec_of())
     (replica,) = fleet.replicas
-    replica.think = 0.00012
-    for client in range(8):
-        replica.send(client * 0.00012)
-    fleet.run([], 5)
+    replica.round = [0.00012 * place for place in range(1, 9)]
+    replica.send(0)
+    fleet.run([], 10)
     before = len(replica.latencies)
-    fleet.run([], 30)
-    settled, served = len(fleet.changes), len(replica.latencies)
-    fleet.run([], 150)
-    assert (len(replica.latencies) - served) / 30 > 1.15 * before
-    assert len(fleet.changes) == settled
+    fleet.run([], 60)
+    assert (len(replica.latencies) - before) / 60 > 1.25 * before / 10
+    assert len(fleet.changes) == 1
 
 
 def test_a_delay_that_is_not_adaptive_stays_at_its_ceiling():

@@ -52,7 +52,7 @@ class Replica:
         self.metrics = metrics_of(cost, rows=rows)
         self.latencies: list[float] = []
         self.delay = 0.0
-        self.think: float | None = None  # set for clients that send again once answered
+        self.round: list[float] = []  # offsets at which a client sends again, once all is answered
         self._cost, self._rows, self._queue_size = cost, rows, queue_size
         self._future: list[float] = []
         self._queue: list[float] = []
@@ -91,16 +91,16 @@ class Replica:
         batch, self._queue = self._queue[: self._rows], self._queue[self._rows :]
         seconds = self._cost.seconds(len(batch))
         self.metrics.batch_size.observe(len(batch))
-        for place, arrival in enumerate(batch, 1):
+        for arrival in batch:
             backlog = max(self._free_at - arrival, 0)
             self.metrics.backlog_wait.observe(backlog)
             self.metrics.window_wait.observe(max(now - arrival - backlog, 0))
             self.metrics.compute.observe(seconds)
             self.metrics.request.observe(now + seconds - arrival)
             self.latencies.append(now + seconds - arrival)
-            if self.think is not None:
-                self.send(now + seconds + place * self.think)
         self._free_at = now + seconds
+        if not (self._queue or self._future):
+            self._future = [self._free_at + offset for offset in self.round]
 
 
 class Fleet:
