@@ -62,6 +62,7 @@ class Metrics:
         self.tuning_version = self._gauge("tuning_version", "The version of the live settings in force.")
         self.device_memory = self._gauge("device_memory_bytes", "Memory that the engine holds.")
         self.kv_cache_usage = self._gauge("kv_cache_usage_ratio", "The share of KV cache pages in use.")
+        self.kernel_fallbacks = self._gauge("kernel_fallbacks", "Fast kernels that failed their check.")
         self.model_info = self._gauge(
             "model_info", "What is served.", "model", "revision", "task", "scheduler", "device", "dtype"
         )

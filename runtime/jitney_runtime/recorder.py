@@ -34,6 +34,7 @@ class Recorder:
         self.metrics.model_info.labels(model, revision, task, scheduler, ready.device, ready.dtype).set(1)
         self.metrics.max_batch_size.set(ready.max_batch_size)
         self.metrics.max_batch_tokens.set(ready.max_batch_tokens)
+        self.metrics.kernel_fallbacks.set(len(ready.kernel_fallbacks))
         for batch in ready.warmup:
             self._learn(batch)
         if ready.warmup:
