@@ -19,6 +19,7 @@ from jitney_runtime.tasks.detect import SCHEDULERS, check_scheduler, detect_task
 from jitney_runtime.tasks.embed import Embedder
 from jitney_runtime.tasks.generate import Generator, TextFiles
 from jitney_runtime.tasks.handler import Predictor
+from jitney_runtime.turnover import Turnover
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ class Service:
         self.settings = settings
         self.name = settings.model.name
         self.recorder = Recorder()
+        self.turnover = Turnover()
         self.started = int(time.time())
         self.loaded = asyncio.Event()
         self.failed = False

@@ -165,6 +165,8 @@ class Exchange(Response):
         headers = [(b"content-type", content_type), (b"x-request-id", request_id.encode()), *more]
         if self._counted:
             headers.append((b"x-jitney-cache", (self.cache_result or "bypass").encode()))
+            if self.service.turnover.is_due(time.monotonic() - self.arrived):
+                headers.append((b"connection", b"close"))
         spans = [] if self.cache_seconds is None else [("cache", self.cache_seconds)]
         if timing := self.timing:
             spans += [("window", timing.window), ("backlog", timing.backlog), ("compute", timing.compute)]

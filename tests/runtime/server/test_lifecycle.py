@@ -144,3 +144,19 @@ def test_a_port_in_use_is_named(tmp_path):
         port = str(taken.getsockname()[1])
         with EchoServer.start(tmp_path, JITNEY_PORT=port) as server:
             assert f"cannot listen on 127.0.0.1 port {port}" in server.last_words()
+
+
+def test_kept_connections_turn_over_under_load_so_that_a_new_replica_gets_some(tmp_path):
+    def a_connection_is_closed():
+        with server.busy():
+            waiting = [server.submit(tensor([number])) for number in range(40)]
+            server.wait_for_metric("queue_depth", 40)
+        replies = [each.result() for each in waiting]
+        assert [outputs(reply)["x"] for reply in replies] == [[number] for number in range(40)]
+        closed = [reply for reply in replies if reply.headers.get("connection") == "close"]
+        assert len(closed) < len(replies)
+        return closed
+
+    with EchoServer.start(tmp_path) as server:
+        server.ready()
+        eventually(a_connection_is_closed, "a client is asked to reconnect")
