@@ -16,8 +16,6 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Capacity:
-    max_sequences: int
-    max_tokens: int
     max_context: int
     vocabulary_size: int
     overlap: bool  # plan and launch a step while the one before it runs
@@ -42,7 +40,6 @@ class ContinuousEngine(Engine):
     ) -> None:
         super().__init__(emit, device, clock)
         self._scheduler, self._runner, self._capacity = scheduler, runner, capacity
-        self._max_tokens = capacity.max_tokens
         self._samplings: dict[int, Sampling] = {}
         self._in_flight: _InFlight | None = None
         self._last_step_ended = clock()
@@ -105,8 +102,7 @@ class ContinuousEngine(Engine):
         log.warning("A step failed, so its sequences are run one by one: %r", error)
         if is_out_of_memory(error):
             with self._lock:
-                self._max_tokens = min(self._max_tokens, max(1, plan.tokens // 2))
-                self._retune()
+                self._scheduler.max_tokens = min(self._scheduler.max_tokens, max(1, plan.tokens // 2))
 
     def _run_apart(self, plan: Plan) -> None:
         """Repeating a chunk writes the same keys and values again, so the innocent lose nothing."""
@@ -146,11 +142,6 @@ class ContinuousEngine(Engine):
         scheduler = self._scheduler
         scheduler.end(scheduler.running.get(request_id) or scheduler.waiting[request_id], "aborted")
         del self._samplings[request_id]
-
-    def _retune(self) -> None:
-        most = self._capacity.max_sequences
-        self._scheduler.max_sequences = min(most, self._tune.max_batch_size or most)
-        self._scheduler.max_tokens = min(self._max_tokens, self._tune.max_batch_tokens or self._max_tokens)
 
     def _time_to_next_batch(self) -> float | None:
         """The delay holds requests only while the model is idle; otherwise they join the next step."""

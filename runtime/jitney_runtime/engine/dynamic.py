@@ -40,7 +40,7 @@ class DynamicEngine(Engine):
     ) -> None:
         super().__init__(emit, device, clock)
         self._workload = workload
-        self._bounds = self._rule = bounds
+        self._bounds = bounds
         self._queue: deque[_Entry] = deque()
         self._jobs: dict[int, _Job] = {}
 
@@ -104,7 +104,6 @@ class DynamicEngine(Engine):
         else:
             self._bounds = replace(self._bounds, max_rows=min(self._bounds.max_rows, rows // 2))
         log.warning("A batch of %d rows ran out of memory, so batches are now half its size at most", rows)
-        self._retune()
 
     def _deliver(self, entries: list[_Entry], results: list[Any]) -> None:
         for entry, result in zip(entries, results, strict=True):
@@ -125,7 +124,7 @@ class DynamicEngine(Engine):
         rows = tokens = 0
         for index in range(job.offered, len(job.pieces)):
             piece = job.pieces[index]
-            if rows and not self._rule.holds(rows + piece.rows, tokens + piece.tokens):
+            if rows and not self._bounds.holds(rows + piece.rows, tokens + piece.tokens):
                 return
             rows, tokens = rows + piece.rows, tokens + piece.tokens
             self._queue.append(_Entry(job, index, piece.rows, piece.tokens, piece.shape, job.arrived))
@@ -135,27 +134,25 @@ class DynamicEngine(Engine):
         job = self._jobs.pop(request_id)
         self._queue = deque(entry for entry in self._queue if entry.job is not job)
 
-    def _retune(self) -> None:
-        tune, bounds = self._tune, self._bounds
-        max_rows = min(bounds.max_rows, tune.max_batch_size or bounds.max_rows)
-        self._rule = BatchRule(
-            max_rows,
-            min(bounds.max_tokens, tune.max_batch_tokens or bounds.max_tokens),
-            tuple(size for size in tune.preferred_batch_sizes if size <= max_rows),
-            tune.queue_delay,
-        )
+    @property
+    def _rule(self) -> BatchRule:
+        bounds, tune = self._bounds, self._tune
+        preferred = tuple(size for size in tune.preferred_batch_sizes if size <= bounds.max_rows)
+        return BatchRule(bounds.max_rows, bounds.max_tokens, preferred, tune.queue_delay)
 
     def _time_to_next_batch(self) -> float | None:
         if not self._queue:
             return None
         now = self._clock()
         return (
-            0 if next_batch(self._queue, self._rule, now) else self._queue[0].arrived + self._rule.delay - now
+            0
+            if next_batch(self._queue, self._rule, now)
+            else self._queue[0].arrived + self._tune.queue_delay - now
         )
 
     def _state(self, busy_for: float) -> State:
         return State(
-            len(self._queued), self._rule.max_rows, self._rule.max_tokens, self._memory, busy_for=busy_for
+            len(self._queued), self._bounds.max_rows, self._bounds.max_tokens, self._memory, busy_for=busy_for
         )
 
 

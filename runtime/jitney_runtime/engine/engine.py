@@ -51,7 +51,6 @@ class Engine(ABC):
             for command in commands:
                 if isinstance(command, Tune):
                     self._tune = command
-                    self._retune()
                 elif isinstance(command, Abort):
                     self._abort(command.id)
                 else:
@@ -86,9 +85,6 @@ class Engine(ABC):
 
     @abstractmethod
     def _drop(self, request_id: int) -> None: ...
-
-    @abstractmethod
-    def _retune(self) -> None: ...
 
     @abstractmethod
     def _state(self, busy_for: float) -> State: ...

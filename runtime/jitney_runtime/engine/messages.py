@@ -37,13 +37,11 @@ class EngineConfig:
 
 @dataclass(frozen=True, slots=True)
 class Tune:
-    """Live settings. The engine clamps the bounds to those that it started with."""
+    """Live settings. A preferred size above the engine's bound is ignored."""
 
     queue_delay: float = 0.0
     max_queue_size: int = 1024
     preferred_batch_sizes: tuple[int, ...] = ()
-    max_batch_size: int | None = None
-    max_batch_tokens: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

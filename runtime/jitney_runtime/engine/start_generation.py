@@ -43,7 +43,7 @@ def start_generation(decoder: Decoder, config: EngineConfig, emit: Emit) -> tupl
     runner = Runner(decoder, pages, tokens, sequences, graphs=True)
     scheduler = TokenScheduler(PagePool(pages), sequences, tokens)
     warmup = _warm_up(scheduler, runner, context, on_gpu=device.type == "cuda")
-    capacity = Capacity(sequences, tokens, context, decoder.vocabulary_size, overlap=device.type == "cuda")
+    capacity = Capacity(context, decoder.vocabulary_size, overlap=device.type == "cuda")
     engine = ContinuousEngine(
         scheduler, runner, capacity, emit, Device(partial(memory_held, device), partial(check_alive, device))
     )

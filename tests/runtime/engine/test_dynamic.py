@@ -87,7 +87,7 @@ def test_running_out_of_memory_splits_the_batch_and_lowers_the_bound(monkeypatch
     monkeypatch.setattr(Doubler, "during_batch", hold_two)
     served = Served(rows=8)
     served.run(*map(infer, range(12)))
-    served.run(Tune(max_batch_size=8))
+    served.run(Tune())
     assert served.results() == {number: 2 * number for number in range(12)}
     assert served.of(State)[-1].max_batch_size == 2
 
