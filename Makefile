@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: test lint run
+.PHONY: test lint run bench
 
 test: lint
 	$(BIN)/pytest $(PYTEST_ARGS)
@@ -12,6 +12,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	$(BIN)/python -m bench.cpu
 
 run: $(INSTALLED)
 	@exec $(BIN)/python -u -m dev
