@@ -30,7 +30,7 @@ def main() -> NoReturn:
     # Read by the numeric libraries when they load, a handler's included.
     os.environ.setdefault("OMP_NUM_THREADS", str(cpu_quota()))
     # By default a waiting thread spins for milliseconds, on a core that the thread it waits for may need.
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     channel = Channel(socket.socket(fileno=int(sys.argv[1])))
     _exit_on_failure(channel, Reason.LOAD_FAILED, lambda: _serve(channel))
 
