@@ -8,10 +8,12 @@ from itertools import combinations, pairwise
 
 from jitney_runtime.cache import vocabulary
 
-_TOKEN = re.compile(r"\d+(?:[.,:/]\d+)*|[^\W\d_]+(?:'[^\W\d_]+)?|\S")
+_TOKEN = re.compile(r"(?:(?<![\w.])\.)?\d+(?:[.,:/]\d+)*|[^\W\d_]+(?:'[^\W\d_]+)?|\S")
 _THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+(\.\d+)?")
-_MINUS = re.compile(r"(?<![^\W\d])-(?=\s*[\d(])")
-_PUNCTUATION = frozenset(".,;:!?'\"()-\u2013\u2014\u201c\u201d\u2026\u00bf\u00a1")
+_MINUS = re.compile(r"(?<![^\W\d])-(?=\s*[\d(])|(?<=\b[^\W\d])-(?=\w\b)")
+_BITS = re.compile(r"[KMGT]b")
+_WORD = re.compile(r"[^\W\d_]+")
+_PUNCTUATION = frozenset(".,;:!?'\"-\u2013\u2014\u201c\u201d\u2026\u00bf\u00a1")
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,19 @@ def objection(first: str, second: str) -> str | None:
     return next((kind for kind, differs in differences.items() if differs), None)
 
 
+def with_same_capitals(first: str, second: str) -> tuple[str, str]:
+    """Spells a name that only one of them capitalizes alike in both."""
+    tokens = [_TOKEN.findall(text) for text in (first, second)]
+    names = {
+        name.lower(): name for each in tokens for token in _capitalized(each) for name in _WORD.findall(token)
+    }
+
+    def respell(text: str) -> str:
+        return _WORD.sub(lambda word: names.get(word[0], word[0]), text)
+
+    return respell(first), respell(second)
+
+
 def _is_latin(text: str) -> bool:
     """The rules below rest on capitals and spaces, so elsewhere only exact matches are safe."""
     return all(c.isascii() or not c.isalpha() or unicodedata.name(c, "").startswith("LATIN") for c in text)
@@ -49,17 +64,13 @@ def _read(text: str) -> _Reading:
     text = unicodedata.normalize("NFKC", text).replace("\u2019", "'")
     tokens = _TOKEN.findall(_MINUS.sub("\u2212", text))
     lower = [token.casefold() for token in tokens]
-    words = [_stem(word) for word in lower if word[0].isalnum()]
+    words = [_stem(word) for word in lower if word[0].isalnum() or _number(word)]
     return _Reading(
         words=words,
         numbers=[number for word in lower if (number := _number(word))],
-        symbols=[
-            token
-            for token in tokens
-            if not token[0].isalnum() and token not in _PUNCTUATION and token not in vocabulary.UNITS
-        ],
-        units=_units(lower),
-        names=_names(tokens) | (set(words) & vocabulary.TIMES),
+        symbols=_symbols(lower),
+        units=_units(lower) + [token for token in tokens if _BITS.fullmatch(token)],
+        names={_stem(token.casefold()) for token in _capitalized(tokens)} | (set(words) & vocabulary.TIMES),
         negations=sum(word in vocabulary.NEGATIONS or word.endswith("n't") for word in lower),
     )
 
@@ -70,9 +81,22 @@ def _stem(word: str) -> str:
 
 
 def _number(word: str) -> str | None:
-    if word[0].isdigit():
+    if word[-1].isdigit():
         return word.replace(",", "") if _THOUSANDS.fullmatch(word) else word
     return vocabulary.NUMBERS.get(word)
+
+
+def _symbols(tokens: list[str]) -> list[str]:
+    symbols = []
+    for before, token in zip([".", *tokens], tokens, strict=False):
+        is_prose = token[-1].isalnum() or token in _PUNCTUATION or token in vocabulary.UNITS
+        is_factorial = token == "!" and before.isdigit()
+        if token in vocabulary.OPERATORS and _number(before):
+            symbols.append(vocabulary.OPERATORS[token])
+        elif is_factorial or not is_prose:
+            symbols.append(token)
+    # Brackets set off an aside in prose, but among other symbols they say what comes first.
+    return symbols if set(symbols) - set("()") else []
 
 
 def _units(tokens: list[str]) -> list[str]:
@@ -86,15 +110,15 @@ def _units(tokens: list[str]) -> list[str]:
     return units
 
 
-def _names(tokens: list[str]) -> set[str]:
+def _capitalized(tokens: list[str]) -> list[str]:
     """Words with a capital that the start of a sentence does not explain."""
-    return {
-        word
+    return [
+        token
         for before, token in zip([".", *tokens], tokens, strict=False)
         if token[0].isalpha()
         and not (token[1:] if before in ".!?:" else token).islower()
-        and (word := _stem(token.casefold())) not in vocabulary.FILLERS
-    }
+        and _stem(token.casefold()) not in vocabulary.FILLERS
+    ]
 
 
 def _swaps_roles(first: list[str], second: list[str]) -> bool:

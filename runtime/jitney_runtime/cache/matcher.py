@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForSequenceClassification
 
-from jitney_runtime.cache.guards import objection
+from jitney_runtime.cache.guards import objection, with_same_capitals
 from jitney_runtime.cache.store import Vector
 from jitney_runtime.errors import FatalError, Reason
 from jitney_runtime.models.encoder import load_encoder
@@ -44,6 +44,8 @@ class Verifier:
         self._max_tokens = config.max_position_embeddings - 2
 
     def agrees(self, first: str, second: str) -> bool:
+        # The model takes "france" and "France" for different things.
+        first, second = with_same_capitals(first, second)
         return self._entails(first, second) and self._entails(second, first)
 
     @torch.inference_mode()

@@ -35,6 +35,11 @@ UNITS_AFTER_A_NUMBER = _spellings("""
     am | pm | meter m | gram g | liter l | celsius c | fahrenheit f | k | cup | bit
 """)
 
+# After a number, these stand for their signs.
+OPERATORS = _spellings(
+    "+ plus | \u2212 minus | * times multiplied \u00d7 | / divided \u00f7 | squared | cubed"
+)
+
 # They are names whatever their case. "may" and "march" are verbs too, and count only with a capital.
 TIMES = _words("""
     monday tuesday wednesday thursday friday saturday sunday

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from jitney_runtime.cache.memory_store import MemoryStore
 from jitney_runtime.cache.response_cache import MAX_MATCHING, REST_SECONDS, Query, ResponseCache
 from jitney_runtime.tasks.generate import Completion
 
@@ -44,6 +45,23 @@ async def results(cache, *queries):
 async def test_a_repeated_or_reworded_question_hits(cache):
     assert await results(cache, ASKED, ASKED) == ["miss", "hit"]
     assert (await cache.look_up(REWORDED)).answer == ANSWER
+
+
+@pytest.mark.parametrize(
+    ("second", "result"),
+    [
+        ("what is the capital of france", "hit"),
+        ("tell me the capital of france", "hit"),
+        ("What is France's capital?", "hit"),
+        ("What is not the capital of France?", "miss"),
+        ("What was the capital of France in 1940?", "miss"),
+        ("what is the capital of spain", "miss"),
+    ],
+)
+async def test_capitals_decide_nothing_and_the_meaning_does(matcher, second, result):
+    cache = ResponseCache(MemoryStore(2**20), matcher, "v1", ttl=60, min_similarity=0.75)
+    queries = [replace(ASKED, question=text) for text in ("What is the capital of France?", second)]
+    assert await results(cache, *queries) == ["miss", result]
 
 
 async def test_without_a_matcher_only_the_same_words_hit(make_store):
