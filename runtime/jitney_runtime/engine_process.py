@@ -13,7 +13,8 @@ class EngineProcess:
         self.socket, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "jitney_runtime.engine", str(theirs.fileno())],
+                # Without -P, a file in the working directory would be run in place of a library.
+                [sys.executable, "-P", "-m", "jitney_runtime.engine", str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 # A Ctrl-C is for the server, which needs the engine until it has drained.
@@ -23,8 +24,8 @@ class EngineProcess:
     def end(self, patience: float = 0.0) -> int:
         """Kills the engine, unless it exits within `patience` seconds, and returns its exit code."""
         with suppress(subprocess.TimeoutExpired):
-            return self._process.wait(patience)
-        # The group holds any processes that a handler started.
-        with suppress(ProcessLookupError):
+            self._process.wait(patience)
+        # The group holds any processes that a handler started, and outlives the engine while they run.
+        with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         return self._process.wait()

@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import queue
+import signal
 import socket
 import sys
 import threading
@@ -12,7 +13,7 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
-from jitney_runtime.engine.channel import Channel
+from jitney_runtime.engine.channel import Channel, ServerGoneError
 from jitney_runtime.engine.engine import Engine, is_out_of_memory
 from jitney_runtime.engine.limits import cpu_quota
 from jitney_runtime.engine.messages import EngineConfig
@@ -71,10 +72,11 @@ def _exit_on_failure(channel: Channel, reason: Reason, work: Callable[[], None])
     """Any thread's end is the process's: `os._exit`, since another may be deep in the model."""
     try:
         work()
-    except (EOFError, BrokenPipeError, ConnectionResetError):
-        os._exit(0)
+    except ServerGoneError:
+        # Nobody is left to end the processes that a handler started, which are in this one's group.
+        os.killpg(os.getpid(), signal.SIGKILL)
     except BaseException as error:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(ServerGoneError, OSError):
             channel.send([_as_fatal(error, reason)])
     os._exit(1)
 

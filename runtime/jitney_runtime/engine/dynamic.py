@@ -60,8 +60,11 @@ class DynamicEngine(Engine):
         self._run(entries, cut.trigger)
         return True
 
-    def _run(self, entries: list[_Entry], trigger: str) -> None:
-        """Halves a batch that fails until the request at fault is alone, so that no other fails with it."""
+    def _run(self, entries: list[_Entry], trigger: str) -> bool:
+        """Halves a batch that fails until the request at fault is alone, so that no other fails with it.
+
+        Returns whether every entry got its result.
+        """
         started = self._clock()
         try:
             results, padding = self._workload.run(
@@ -69,8 +72,11 @@ class DynamicEngine(Engine):
             )
         except Exception as error:
             self._device.check_alive()
-            with self._lock:
-                self._note_failure(entries, error)
+            if len(entries) == 1:
+                with self._lock:
+                    self._blame(entries[0].job.id, error)
+                return False
+            out_of_memory = is_out_of_memory(error)
         else:
             rows, tokens = _totals(entries)
             with self._lock:
@@ -78,18 +84,24 @@ class DynamicEngine(Engine):
                     Batch(trigger, rows, tokens, self._clock() - started, padding_tokens=padding)
                 )
                 self._deliver(entries, results)
-            return
+            return True
         # Outside the handler above, whose traceback holds the failed batch's memory.
         middle = len(entries) // 2
-        for half in (entries[:middle], entries[middle:]):
-            if alive := [entry for entry in half if entry.job.id in self._jobs]:
-                self._run(alive, trigger)
-
-    def _note_failure(self, entries: list[_Entry], error: Exception) -> None:
-        if len(entries) > 1:
-            if is_out_of_memory(error):
+        served = [self._run_again(half, trigger) for half in (entries[:middle], entries[middle:])]
+        # Only then was the size at fault: one request that never fits must not end batching for good.
+        if out_of_memory and all(served):
+            with self._lock:
                 self._lower_bounds(*_totals(entries))
-        elif (request_id := entries[0].job.id) in self._jobs:
+        return all(served)
+
+    def _run_again(self, entries: list[_Entry], trigger: str) -> bool:
+        with self._lock:
+            alive = [entry for entry in entries if entry.job.id in self._jobs]
+            self._mark_busy()  # or the parts' times would add up to a hang
+        return bool(alive) and self._run(alive, trigger) and len(alive) == len(entries)
+
+    def _blame(self, request_id: int, error: Exception) -> None:
+        if request_id in self._jobs:
             self._drop(request_id)
             if isinstance(error, ValueError):
                 self._fail(Failed(request_id, "invalid", str(error)))

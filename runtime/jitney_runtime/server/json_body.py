@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 import orjson
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from jitney_runtime.request_errors import InvalidError
+from jitney_runtime.request_errors import InvalidError, TooLargeError
 
 _STRUCTURE = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[\[\]{},]')
+_MAX_CONTAINERS = 1_000_000
 _SCANNED_CHARACTERS = 1 << 20
 _SHOWN_DEPTH = 6
 _SHOWN_CHARACTERS = 60
@@ -32,6 +33,9 @@ BodyT = TypeVar("BodyT", bound=Body)
 
 
 def parse(raw: bytes, shape: type[BodyT]) -> BodyT:
+    # The parser holds the GIL, for seconds on end if the garbage collector has millions of lists to walk.
+    if raw.count(b"[") + raw.count(b"{") > _MAX_CONTAINERS:
+        raise TooLargeError(f"has over {_MAX_CONTAINERS:,} opening brackets; send tensors flat", "body")
     try:
         # orjson also refuses NaN, numbers that overflow, lone surrogates and very deep nesting.
         return shape.model_validate(orjson.loads(raw))

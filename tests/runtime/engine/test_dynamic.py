@@ -1,3 +1,5 @@
+import asyncio
+
 import numpy as np
 import pytest
 
@@ -90,6 +92,49 @@ def test_running_out_of_memory_splits_the_batch_and_lowers_the_bound(monkeypatch
     served.run(Tune())
     assert served.results() == {number: 2 * number for number in range(12)}
     assert served.of(State)[-1].max_batch_size == 2
+
+
+def test_a_request_that_runs_out_of_memory_alone_lowers_no_bound(monkeypatch):
+    def choke_on_five(self, requests):
+        if any(request["x"].flat[0] == 5 for request in requests):
+            raise MemoryError
+
+    monkeypatch.setattr(Doubler, "during_batch", choke_on_five)
+    served = Served(rows=8)
+    served.run(*map(infer, range(8)))
+    assert [failure.id for failure in served.of(Failed)] == [5]
+    assert served.of(State)[-1].max_batch_size == 8
+
+
+def test_the_parts_of_a_failed_batch_do_not_add_up_to_a_hang(monkeypatch):
+    monkeypatch.setattr(Doubler, "during_batch", lambda *_: setattr(served, "now", served.now + 10))
+    served = Served()
+    served.run(infer(1), infer(2), infer(3, INVALID), infer(4))
+    assert max(state.busy_for for state in served.of(State)) == 10
+
+
+@pytest.mark.parametrize("error", [EOFError, ConnectionResetError, SystemExit, asyncio.CancelledError])
+def test_whatever_a_handler_raises_is_its_own_failure(monkeypatch, error):
+    def raise_it(*_):
+        raise error
+
+    served = Served()
+    monkeypatch.setattr(Doubler, "during_batch", raise_it)
+    served.run(infer(1))
+    (failure,) = served.of(Failed)
+    assert failure.kind == "error"
+    assert error.__name__ in failure.message
+    monkeypatch.setattr(Doubler, "load", raise_it)
+    with pytest.raises(FatalError, match=f"HandlerFailed: .*{error.__name__}"):
+        Served()
+
+
+def test_an_output_may_hold_numpys_own_strings(monkeypatch):
+    labels = np.array(["cat", "dog"])
+    monkeypatch.setattr(Doubler, "predict", lambda *_: [{"y": np.array([labels[1]], object)}])
+    served = Served()
+    served.run(infer(1))
+    assert served.results() == {1: "dog"}
 
 
 def test_the_queue_bound_is_exact():

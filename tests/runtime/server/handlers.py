@@ -1,5 +1,7 @@
 """Handlers for the tests. A file in the model's folder holds or releases them."""
 
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -31,6 +33,13 @@ class Echo:
             if "memory" in request and len(requests) > 2:
                 raise MemoryError
         return [request | {"mates": np.array([len(requests)])} for request in requests]
+
+
+class Parent(Echo):
+    """Starts a process of its own, as a pool of workers does."""
+
+    def load(self, folder: Path, device: str) -> None:
+        self._child = subprocess.Popen([sys.executable, "-c", "import signal; signal.pause()"])
 
 
 class FixedCost:

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from orjson import dumps
 
-from jitney_runtime.request_errors import InvalidError
+from jitney_runtime.request_errors import InvalidError, TooLargeError
 from jitney_runtime.server.json_body import parse
 from jitney_runtime.server.open_inference import InferRequest
 from jitney_runtime.server.openai_requests import ChatRequest, CompletionRequest, EmbeddingRequest
@@ -40,6 +40,12 @@ def test_any_value_in_any_field_is_accepted_or_refused_by_name(valid, value, dat
 def test_broken_json_raises_nothing_but_a_refusal(pieces):
     with pytest.raises(InvalidError):
         parse(b"".join(pieces), EmbeddingRequest)
+
+
+@pytest.mark.parametrize("item", [[], {}])
+def test_millions_of_containers_are_refused_before_they_hold_up_the_server(item):
+    with pytest.raises(TooLargeError, match=r"^body: "):
+        parse(dumps({"input": "hi", "unknown": [item] * 2_000_000}), EmbeddingRequest)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,11 @@
 import signal
 import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
 
 import httpx
+import numpy as np
 import psutil
 import pytest
 
@@ -85,6 +89,26 @@ def test_a_killed_server_leaves_no_engine(tmp_path):
         eventually(lambda: is_gone(engine), "the engine exits")
 
 
+@pytest.mark.parametrize("victim", ["server", "engine"])
+def test_a_handlers_own_processes_end_with_either(tmp_path, victim):
+    model = {"uri": f"file://{tmp_path}", "handler": "handlers:Parent"}
+    with EchoServer.start(tmp_path, {"model": model}) as server:
+        (child,) = server.ready().engine.children()
+        try:
+            (server.process if victim == "server" else server.engine).kill()
+            eventually(lambda: is_gone(child), "the handler's process ends")
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+
+
+def test_a_librarys_eof_error_is_not_taken_for_the_server_leaving(tmp_path):
+    (tmp_path / "torch.py").write_text("raise EOFError('cut short')")
+    spec = {"model": {"handler": "a:B"}, "resources": {"gpus": 1}}
+    with Server.pod(tmp_path, spec, PYTHONPATH=str(tmp_path)) as server:
+        assert server.last_words() == "jitney: LoadFailed: EOFError: cut short"
+
+
 @pytest.mark.parametrize(
     ("harm", "timeout", "cause"),
     [(signal.SIGKILL, "600", "was killed"), (signal.SIGSTOP, "3", "silent"), (None, "3", "a batch has run")],
@@ -137,6 +161,25 @@ def test_a_claims_path_is_found_under_its_mount(tmp_path):
 def test_the_last_line_says_why_a_model_cannot_be_served(tmp_path, spec, words):
     with Server.pod(tmp_path, spec, CUDA_VISIBLE_DEVICES="") as server:
         assert server.last_words().startswith(words)
+
+
+def test_the_docs_handler_is_served_from_a_folder_whose_files_hide_no_library(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[3] / "docs/routes.md").read_text()
+    (tmp_path / "scorer.py").write_text(page.partition("```python")[2].partition("```")[0])
+    (tmp_path / "queue.py").write_text("raise SystemExit('not the standard module')")
+    np.save(tmp_path / "weights.npy", np.ones(3))
+    monkeypatch.chdir(tmp_path)
+    command = [str(Path(sys.executable).with_name("jitney")), "serve", ".", "--port", "0"]
+    for setting in ("model.handler=scorer:Scorer", "metadata.name=m", "resources.gpus=0"):
+        command += ["--set", setting]
+    with Server(command, tmp_path) as server:
+        http = server.ready().http
+        good, *bad = (
+            http.post("/v2/models/m/infer", json={"inputs": [tensor([1, 2, 3], "FP32", name, shape)]})
+            for name, shape in [("features", [1, 3]), ("features", [3]), ("other", [1, 3])]
+        )
+        assert outputs(good) == {"score": [6]}
+        assert [(each.status_code, each.json()["error"][:9]) for each in bad] == [(400, "features:")] * 2
 
 
 def test_a_port_in_use_is_named(tmp_path):
