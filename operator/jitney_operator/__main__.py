@@ -12,6 +12,7 @@ from aiohttp import web
 from kubernetes.aio.config import ConfigException
 
 from jitney_operator.cluster import Cluster, connect
+from jitney_operator.discovery import wait_for_crd
 from jitney_operator.reconcile import Reconciler
 from jitney_operator.settings import Settings, SettingsError, read_settings
 from jitney_operator.watches import watch
@@ -21,6 +22,7 @@ from jitney_operator.work_queue import WorkQueue
 async def run(settings: Settings) -> None:
     # With a bound on connections, pods that hang would use up those of other models.
     async with await connect() as api, aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as pods:
+        await wait_for_crd(api)
         queue = WorkQueue(lambda key: Reconciler(key[1], Cluster(api, key[0]), pods, settings))
         async with _liveness(settings, lambda: queue.is_turning(settings.scrape_interval)):
             await watch(queue.wake)

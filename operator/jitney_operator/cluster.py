@@ -83,22 +83,34 @@ class Cluster:
         body: Json | None = None,
         content_type: str = "json",
     ) -> Json:
-        # The generated classes are passed over, since they drop the fields that they do not know.
         prefix, plural = _COLLECTIONS[kind]
-        request = await self._api.param_serialize(
-            method,
-            f"{prefix}/namespaces/{self._namespace}/{plural}{path}",
-            query_params=list((query or {}).items()),
-            header_params={"Accept": "application/json", "Content-Type": f"application/{content_type}"},
-            body=body,
-            auth_settings=["BearerToken"],
-        )
-        response = await self._api.call_api(*request, _request_timeout=_TIMEOUT)
-        text: bytes = await response.read()  # type: ignore[no-untyped-call]
-        if response.status >= 400:
-            raise ApiError(response.status, _message(text))
-        answer: Json = json.loads(text)
-        return answer
+        url = f"{prefix}/namespaces/{self._namespace}/{plural}{path}"
+        return await request(self._api, method, url, query, body, content_type)
+
+
+async def request(
+    api: client.ApiClient,
+    method: str,
+    path: str,
+    query: dict[str, str] | None = None,
+    body: Json | None = None,
+    content_type: str = "json",
+) -> Json:
+    # The generated classes are passed over, since they drop the fields that they do not know.
+    serialized = await api.param_serialize(
+        method,
+        path,
+        query_params=list((query or {}).items()),
+        header_params={"Accept": "application/json", "Content-Type": f"application/{content_type}"},
+        body=body,
+        auth_settings=["BearerToken"],
+    )
+    response = await api.call_api(*serialized, _request_timeout=_TIMEOUT)
+    text: bytes = await response.read()  # type: ignore[no-untyped-call]
+    if response.status >= 400:
+        raise ApiError(response.status, _message(text))
+    answer: Json = json.loads(text)
+    return answer
 
 
 def _message(text: bytes) -> str:

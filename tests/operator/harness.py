@@ -31,18 +31,18 @@ class Operator:
         (self._port,) = free_ports(1)
 
     def start(self):
-        env = {
-            "KUBECONFIG": str(self._plane.kubeconfig),
+        self.launch(["-m", "jitney_operator"], {"KUBECONFIG": str(self._plane.kubeconfig)})
+        wait_for(self.is_alive, "the operator")
+
+    def launch(self, arguments, credentials):
+        env = credentials | {
             "JITNEY_HOST": "127.0.0.1",
             "JITNEY_PORT": str(self._port),
             "JITNEY_RUNTIME_IMAGE": "runtime:1",
             "JITNEY_SCRAPE_INTERVAL": "500ms",
             "JITNEY_SCALE_DOWN_AFTER": "3s",
         }
-        self.process = Process(
-            [sys.executable, "-m", "jitney_operator"], self._plane.folder / "operator.log", env
-        )
-        wait_for(self.is_alive, "the operator")
+        self.process = Process([sys.executable, *arguments], self._plane.folder / "operator.log", env)
 
     def stop(self):
         self.process.terminate()
