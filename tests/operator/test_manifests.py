@@ -107,6 +107,12 @@ def test_a_claim_is_mounted_read_only_where_the_runtime_is_told():
     assert (mount["mountPath"], mount["readOnly"]) == (environment(**spec)["JITNEY_MODEL_VOLUME"], True)
 
 
+def test_only_a_disk_of_the_users_is_made_writable_for_the_runtime():
+    downloads = {"volumes": [{"name": "hub", "persistentVolumeClaim": {"claimName": "hub"}}]}
+    assert template(pod=downloads)["spec"]["securityContext"]["fsGroup"] == 65532
+    assert "fsGroup" not in template(model={"uri": "pvc://weights/llama"})["spec"]["securityContext"]
+
+
 def test_a_pod_has_time_to_load_and_to_drain():
     pod = template(rollout={"drainTimeout": "10m"})["spec"]
     (container,) = pod["containers"]

@@ -143,6 +143,12 @@ def test_a_model_with_no_scaling_block_scales_too(space):
     wait_for(lambda: space.status().get("replicas") == 2, "two replicas")
 
 
+def test_pods_are_admitted_under_the_restricted_security_standard(space):
+    space.kubectl("label", "namespace", space.name, "pod-security.kubernetes.io/enforce=restricted")
+    space.apply(cache={"mode": "semantic"})
+    wait_for(lambda: space.all("pods"), "a pod")
+
+
 def test_the_longest_name_works(space):
     space.apply("a" * 63)
     wait_for(lambda: space.all("pods"), "a pod")

@@ -3,8 +3,9 @@
 import math
 
 from jitney_core.spec import BatchedModel
+from jitney_core.spec.pod import Pod
 from jitney_operator.manifests.identity import Json, labels, metadata, selector
-from jitney_operator.manifests.runtime import RUNTIME, UNROUTING_SECONDS, runtime_container
+from jitney_operator.manifests.runtime import RUNTIME, UNROUTING_SECONDS, USER, runtime_container
 from jitney_operator.manifests.sidecar import cache_sidecar
 from jitney_operator.manifests.volumes import volumes_of
 from jitney_operator.settings import Settings
@@ -49,7 +50,7 @@ def _pod_spec(model: BatchedModel, settings: Settings) -> Json:
         "automountServiceAccountToken": False,
         # A Service named jitney would inject JITNEY_PORT.
         "enableServiceLinks": False,
-        "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+        "securityContext": _security_context(spec.pod),
     }
     if spec.cache.mode != "none":
         pod_spec["initContainers"] = [cache_sidecar(spec.cache, settings)]
@@ -57,3 +58,11 @@ def _pod_spec(model: BatchedModel, settings: Settings) -> Json:
         gpu_nodes = {"key": spec.resources.gpu_resource, "operator": "Exists", "effect": "NoSchedule"}
         pod_spec["tolerations"] = [gpu_nodes, *spec.pod.tolerations]
     return pod_spec
+
+
+def _security_context(pod: Pod) -> Json:
+    context: Json = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    if any("persistentVolumeClaim" in volume or "ephemeral" in volume for volume in pod.volumes):
+        # A new disk belongs to root, so the runtime could not download to it.
+        context |= {"fsGroup": USER, "fsGroupChangePolicy": "OnRootMismatch"}
+    return context

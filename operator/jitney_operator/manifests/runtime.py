@@ -10,6 +10,7 @@ from jitney_operator.settings import Settings
 RUNTIME = "runtime"
 # Proxies keep sending to a pod for a moment after it is told to stop.
 UNROUTING_SECONDS = 5
+USER = 65532  # as in Dockerfile.runtime
 UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 
 

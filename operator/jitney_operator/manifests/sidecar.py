@@ -2,12 +2,11 @@
 
 from jitney_core.spec.resource import Cache
 from jitney_operator.manifests.identity import Json
-from jitney_operator.manifests.runtime import UNPRIVILEGED
+from jitney_operator.manifests.runtime import UNPRIVILEGED, USER
 from jitney_operator.manifests.volumes import REDIS_SOCKET, SOCKETS
 from jitney_operator.settings import Settings
 
 _MEBIBYTE = 2**20
-_NOBODY = 65532
 
 # A container that is down takes its pod out of service, so Redis restarts inside it, and has no probes.
 # The shell runs a trap only between commands or during `wait`.
@@ -37,6 +36,5 @@ def cache_sidecar(cache: Cache, settings: Settings) -> Json:
             "limits": {"memory": f"{max_memory * 3 // 2 + 32}Mi"},
         },
         "volumeMounts": [SOCKETS.on_container()],
-        "securityContext": UNPRIVILEGED
-        | {"runAsNonRoot": True, "runAsUser": _NOBODY, "readOnlyRootFilesystem": True},
+        "securityContext": UNPRIVILEGED | {"runAsUser": USER, "readOnlyRootFilesystem": True},
     }
