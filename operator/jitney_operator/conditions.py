@@ -3,6 +3,7 @@
 from typing import Literal
 
 from jitney_core.control.verdict import Verdict
+from jitney_core.spec import BatchedModel
 from jitney_core.spec.status import Condition
 from jitney_operator.causes import Cause, cause_of_stall
 from jitney_operator.world import World, condition_of
@@ -57,9 +58,16 @@ def _progress(world: World) -> Cause | None:
     updated, ready = status.get("updatedReplicas", 0), len(world.ready_pods)
     if not ready:
         return Cause("Starting", f"0 of {wanted} replicas are ready")
-    if not world.observed_deployment or updated < status.get("replicas", 0):
+    # Each change of the replica count leaves the Deployment unobserved for a moment, and is no rollout.
+    may_have_changed = not (world.observed_deployment or _was_up_to_date(world.model))
+    if may_have_changed or updated < status.get("replicas", 0):
         return Cause("RollingOut", "the Deployment is moving to the latest spec")
     # A model that is adding replicas for its load is as its spec asks, and holds up no pipeline.
     if ready < (floor := world.model.spec.scaling.min_replicas):
         return Cause("Starting", f"{ready} of {floor} replicas are ready")
     return None
+
+
+def _was_up_to_date(model: BatchedModel) -> bool:
+    before = condition_of({"status": model.status}, "Reconciling")
+    return (before.get("reason"), before.get("observedGeneration")) == ("UpToDate", model.metadata.generation)

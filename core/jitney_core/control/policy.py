@@ -102,9 +102,8 @@ def _bounded(spec: Spec, state: State) -> tuple[State, tuple[Change, ...]]:
     if delay.seconds > batching.max_queue_delay or not batching.adaptive:
         delay = DelayState(batching.max_queue_delay)
     changes = _delay_change(state.delay.seconds, delay.seconds, "set by batching.maxQueueDelay")
-    changes += _replica_change(
-        state.replicas.count, count, f"scaling allows {scaling.min_replicas} to {scaling.ceiling}"
-    )
+    bound = "maxReplicas" if count < state.replicas.count and scaling.max_replicas else "minReplicas"
+    changes += _replica_change(state.replicas.count, count, f"set by scaling.{bound}")
     return replace(state, replicas=replicas, delay=delay), changes
 
 

@@ -3,6 +3,7 @@
 import math
 from itertools import accumulate
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -69,3 +70,16 @@ def test_steady_load_settles_the_replicas(spec, running, seen):
         state = decide(spec, state, seen, scale_down_after=10).state
         counts.append(state.replicas.count)
     assert len(set(counts[25:])) == 1
+
+
+@pytest.mark.parametrize(
+    ("scaling", "running", "message"),
+    [
+        ({"minReplicas": 2, "maxReplicas": 3}, 1, "set by scaling.minReplicas: 1 → 2 replicas"),
+        ({"minReplicas": 2, "maxReplicas": 3}, 5, "set by scaling.maxReplicas: 5 → 3 replicas"),
+        ({"minReplicas": 2}, 5, "set by scaling.minReplicas: 5 → 2 replicas"),
+    ],
+)
+def test_a_count_that_the_spec_forces_names_its_field(scaling, running, message):
+    (change,) = decide(spec_of(scaling=scaling), State.resume(running), None).changes
+    assert change.message == message

@@ -1,0 +1,28 @@
+import pytest
+
+from jitney_core.control.verdict import NO_TRAFFIC
+from jitney_core.spec import read_model
+from jitney_operator.conditions import conditions_of
+from jitney_operator.world import World
+from tests.operator.harness import ON_CPU
+
+READY_POD = {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
+
+
+@pytest.mark.parametrize(("generation", "reason"), [(1, "UpToDate"), (2, "RollingOut")])
+def test_a_deployment_just_written_is_a_rollout_only_if_the_spec_changed(generation, reason):
+    before = {"type": "Reconciling", "status": "False", "reason": "UpToDate", "observedGeneration": 1}
+    model = read_model(
+        {
+            "metadata": {"name": "chat", "generation": generation},
+            "spec": ON_CPU,
+            "status": {"conditions": [before | {"lastTransitionTime": "then"}]},
+        }
+    )
+    deployment = {
+        "metadata": {"generation": 2},
+        "spec": {"replicas": 2},
+        "status": {"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1},
+    }
+    conditions = conditions_of(World(model, {"Deployment": deployment}, [READY_POD]), None, NO_TRAFFIC, "now")
+    assert {condition.type: condition.reason for condition in conditions}["Reconciling"] == reason
