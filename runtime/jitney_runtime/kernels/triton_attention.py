@@ -15,10 +15,7 @@ from jitney_runtime.kernels.interface import TILE_TOKENS, LayerCache, Layout
 
 LOG2_E = 1.4426950408889634
 PROGRAMS_TO_FILL_A_GPU = 512
-MIN_SPLITS, MAX_SPLITS = 4, 32
-SHARE_PER_PROGRAM, LONG_SHARE = 2, 1024
-DECODE_BLOCK, DECODE_LAUNCH = 64, {"num_warps": 4, "num_stages": 2}
-TILE_BLOCK, TILE_LAUNCH = 64, {"num_warps": 4, "num_stages": 2}
+MAX_SPLITS = 32
 
 
 @triton.jit
@@ -79,25 +76,18 @@ def tile_kernel(
         tl.store(output + (tokens * HEADS + head) * SIZE + dims[None, :], result, mask=own)
 
 
-@triton.jit
-def _share(key_count, splits, least, BLOCK: tl.constexpr):
-    """How many of a sequence's keys each program takes."""
-    return tl.cdiv(tl.maximum(tl.cdiv(key_count, splits), least), BLOCK) * BLOCK
-
-
-@triton.jit(do_not_specialize=["splits", "least"])
+@triton.jit(do_not_specialize=["splits"])
 def decode_kernel(
     output, parts, part_weights, queries, keys, values, decodes, pages, query_stride, row_stride, scale,
-    splits, least, HEADS: tl.constexpr, GROUP: tl.constexpr, ROWS: tl.constexpr, SIZE: tl.constexpr,
+    splits, HEADS: tl.constexpr, GROUP: tl.constexpr, ROWS: tl.constexpr, SIZE: tl.constexpr,
     WIDTH: tl.constexpr, BLOCK: tl.constexpr, PAGE: tl.constexpr,
 ):  # fmt: skip
-    """One token, over one share of its keys, for all the query heads that read one KV head."""
+    """One token, over one split of its keys, for all the query heads that share a KV head."""
     kv_head, split, row = tl.program_id(0), tl.program_id(1), tl.program_id(2)
     span = decodes + row * 4
-    key_count = tl.load(span + 2)
-    share = _share(key_count, splits, least, BLOCK)
-    if split * share < key_count:
-        token, source = tl.load(span), tl.load(span + 3)
+    if tl.load(span + 1) > 0:
+        token, key_count, source = tl.load(span), tl.load(span + 2), tl.load(span + 3)
+        share = tl.cdiv(tl.cdiv(key_count, splits), BLOCK) * BLOCK
         stop = tl.minimum(key_count, (split + 1) * share)
         members, dims = tl.arange(0, ROWS), tl.arange(0, WIDTH)
         heads = kv_head * GROUP + members
@@ -108,7 +98,7 @@ def decode_kernel(
             block, stop + members * 0, keys + kv_head * SIZE, values + kv_head * SIZE, row_stride, pages,
             source, split * share, stop, scale, ROWS, SIZE, WIDTH, BLOCK, PAGE,
         )  # fmt: skip
-        if key_count <= share:
+        if splits == 1:
             tl.store(output + token * HEADS * SIZE + within, result, mask=own)
         else:
             part = (row * HEADS + heads) * splits + split
@@ -116,26 +106,21 @@ def decode_kernel(
             tl.store(part_weights + part, weight, mask=members < GROUP)
 
 
-@triton.jit(do_not_specialize=["splits", "least"])
+@triton.jit(do_not_specialize=["splits"])
 def merge_kernel(
-    output, parts, part_weights, decodes, splits, least, HEADS: tl.constexpr, GROUP: tl.constexpr,
-    MEMBERS: tl.constexpr, SIZE: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, SPLITS: tl.constexpr,
+    output, parts, part_weights, decodes, splits,
+    HEADS: tl.constexpr, SIZE: tl.constexpr, WIDTH: tl.constexpr, SPLITS: tl.constexpr,
 ):  # fmt: skip
-    """Joins the shares of a token whose keys were split, each by the weight of its softmax."""
-    row = tl.program_id(1)
-    key_count = tl.load(decodes + row * 4 + 2)
-    used = tl.cdiv(key_count, _share(key_count, splits, least, BLOCK))
-    if used > 1:
-        members = tl.arange(0, MEMBERS)[:, None, None]
-        each, dims = tl.arange(0, SPLITS)[None, :, None], tl.arange(0, WIDTH)[None, None, :]
-        heads = tl.program_id(0) * GROUP + members
-        part, present = (row * HEADS + heads) * splits + each, (members < GROUP) & (each < used)
-        weights = tl.load(part_weights + part, mask=present, other=-1e30)
-        weights = tl.exp2(weights - tl.max(weights, 1, keep_dims=True))
-        results = tl.load(parts + part * SIZE + dims, mask=present & (dims < SIZE), other=0.0)
-        merged = tl.sum(results * weights, 1, keep_dims=True) / tl.sum(weights, 1, keep_dims=True)
-        at = (tl.load(decodes + row * 4) * HEADS + heads) * SIZE + dims
-        tl.store(output + at, merged, mask=(members < GROUP) & (dims < SIZE))
+    head, row = tl.program_id(0), tl.program_id(1)
+    if tl.load(decodes + row * 4 + 1) > 0:
+        each, dims = tl.arange(0, SPLITS), tl.arange(0, WIDTH)
+        part = (row * HEADS + head) * splits + each
+        weights = tl.load(part_weights + part, mask=each < splits, other=float("-inf"))
+        weights = tl.exp2(weights - tl.max(weights, 0))
+        present = (each < splits)[:, None] & (dims < SIZE)[None, :]
+        results = tl.load(parts + part[:, None] * SIZE + dims[None, :], mask=present, other=0.0)
+        merged = tl.sum(results * weights[:, None], 0) / tl.sum(weights, 0)
+        tl.store(output + (tl.load(decodes + row * 4) * HEADS + head) * SIZE + dims, merged, mask=dims < SIZE)
 
 
 def paged_attention(queries: Tensor, cache: LayerCache, layout: Layout, scale: float) -> Tensor:
@@ -163,8 +148,8 @@ def _run_tiles(
     _, heads, size = queries.shape
     tile_kernel[heads, len(layout.tiles)](
         output, queries, keys, values, layout.tiles, layout.pages, queries.stride(0), keys.stride(0),
-        scale * LOG2_E, heads, heads // keys.shape[1], size, _width(size), TILE_TOKENS,
-        _block(keys, TILE_BLOCK), page, **TILE_LAUNCH,
+        scale * LOG2_E, heads, heads // keys.shape[1], size, _width(size), TILE_TOKENS, _block(keys), page,
+        num_warps=4, num_stages=2,
     )  # fmt: skip
 
 
@@ -172,23 +157,19 @@ def _run_decodes(output: Tensor, queries: Tensor, cache: LayerCache, layout: Lay
     _, heads, size = queries.shape
     rows, kv_heads = len(layout.decodes), cache.keys.shape[1]
     group = heads // kv_heads
-    # Keys are shared out: a few sequences would leave most of the GPU idle, and among many it would
-    # wait for the longest.
-    splits = min(MAX_SPLITS, max(MIN_SPLITS, triton.cdiv(PROGRAMS_TO_FILL_A_GPU, rows * kv_heads)))
-    least = min(LONG_SHARE, SHARE_PER_PROGRAM * rows * kv_heads)
+    # A few sequences alone would leave most of the GPU idle, so their keys are shared out.
+    splits = min(MAX_SPLITS, triton.cdiv(PROGRAMS_TO_FILL_A_GPU, rows * kv_heads))
     parts = queries.new_empty((rows, heads, splits, size), dtype=torch.float32)
     part_weights = queries.new_empty((rows, heads, splits), dtype=torch.float32)
-    block = _block(cache.keys, DECODE_BLOCK)
     decode_kernel[kv_heads, splits, rows](
         output, parts, part_weights, queries, *cache, layout.decodes, layout.pages, queries.stride(0),
-        cache.keys.stride(0), scale * LOG2_E, splits, least, heads, group, _width(group), size, _width(size),
-        block, PAGE_TOKENS, **DECODE_LAUNCH,
+        cache.keys.stride(0), scale * LOG2_E, splits, heads, group, _width(group), size, _width(size),
+        _block(cache.keys), PAGE_TOKENS, num_warps=4, num_stages=2,
     )  # fmt: skip
-    merge_kernel[kv_heads, rows](
-        output, parts, part_weights, layout.decodes, splits, least, heads, group,
-        triton.next_power_of_2(group), size, _width(size), block,
-        MIN_SPLITS if splits == MIN_SPLITS else MAX_SPLITS,
-    )  # fmt: skip
+    if splits > 1:
+        merge_kernel[heads, rows](
+            output, parts, part_weights, layout.decodes, splits, heads, size, _width(size), MAX_SPLITS
+        )
 
 
 def _width(size: int) -> int:
@@ -196,9 +177,9 @@ def _width(size: int) -> int:
     return max(16, int(triton.next_power_of_2(size)))
 
 
-def _block(keys: Tensor, most: int) -> int:
+def _block(keys: Tensor) -> int:
     """Keys read at a time: as many as leave room in shared memory."""
-    return most if keys.shape[-1] * keys.element_size() <= 256 else 32
+    return 64 if keys.shape[-1] * keys.element_size() <= 256 else 32
 
 
 def _with_dense_heads(heads: Tensor) -> Tensor:

@@ -32,10 +32,9 @@ def test_a_triton_kernel_agrees_with_its_twin(name, heads, dtype, device, monkey
     assert Trial(device, dtype, heads).error_of(name, triton_kernel(name)) <= TOLERANCE[dtype]
 
 
-def test_triton_decoding_agrees_with_its_twin_when_only_long_sequences_are_split(device, monkeypatch):
+def test_triton_decoding_agrees_with_its_twin_when_keys_are_not_split(device, monkeypatch):
     attention = pytest.importorskip("jitney_runtime.kernels.triton_attention")
     monkeypatch.setattr(attention, "PROGRAMS_TO_FILL_A_GPU", 1)
-    monkeypatch.setattr(attention, "SHARE_PER_PROGRAM", 16)
     trial = Trial(device, torch.float32, HEADS[0], chunks=((1, 1), (1, 64), (1, 65), (1, 200)))
     assert trial.error_of("paged_attention", attention.paged_attention) <= TOLERANCE[torch.float32]
 
