@@ -27,6 +27,8 @@ def main() -> None:
     options = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("bench.gpu needs a CUDA device; `make bench` measures the CPU")
+    # As in the engine. Compiling cuDNN's attention for each new length would cripple the baselines.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     print(

@@ -1,6 +1,7 @@
 """Generation: throughput against static batches, and a decoding step against the memory's bandwidth."""
 
 import csv
+import gc
 import random
 import statistics
 import time
@@ -75,21 +76,15 @@ def measure(name: str, sizes: list[tuple[int, int]], bandwidth: float, *, baseli
     weight_bytes = sum(each.nbytes for each in model.parameters()) - (
         0 if tied else model.lm_head.weight.nbytes
     )
-    static = 0.0
-    for size in BASELINE_BATCHES if baselines else ():
-        generate_in_static_batches(model, [_prompt(64, 4, 0)] * size, size)
-        rate = _rate(few, generate_in_static_batches(model, few, size))
-        print(f"  transformers, {len(few)} requests in batches of {size}: {rate:,.0f} output tokens/s")
-        static = max(static, rate)
-
     started = time.perf_counter()
     driven = Driven(model)
     print(f"  kernel checks, graphs and warm-up: {time.perf_counter() - started:.1f} s")
-    for label, some in [(f"the same {len(few)} requests", few), (f"{len(prompts)} requests", prompts)]:
+    rates = []
+    for some in (few, prompts):
         seconds, _ = driven.run(some)
         total = sum(len(each.tokens) + each.outputs for each in some) / seconds
-        ratio = f", {_rate(some, seconds) / static:.1f}x" if static else ""
-        print(f"  Jitney, {label}: {_rate(some, seconds):,.0f} output tokens/s ({total:,.0f} in all){ratio}")
+        rates.append(_rate(some, seconds))
+        print(f"  Jitney, {len(some)} requests: {rates[-1]:,.0f} output tokens/s ({total:,.0f} in all)")
     for sequences, length in DECODE_SHAPES:
         _time_decoding(driven, sequences, length, weight_bytes, bandwidth, Sampling())
     _time_decoding(driven, 64, 1024, weight_bytes, bandwidth, Sampling(temperature=0.7, top_p=0.9))
@@ -97,7 +92,21 @@ def measure(name: str, sizes: list[tuple[int, int]], bandwidth: float, *, baseli
     checked = [Prompt(prompt.tokens[:3000], 32) for prompt in few[:8]]
     texts = _texts(driven.run(checked)[1])
     del driven, model
+    gc.collect()
     _check_against_float32(name, checked, texts)
+    if baselines:
+        _time_static_batches(name, few, *rates)
+
+
+def _time_static_batches(name: str, prompts: list[Prompt], on_the_same: float, sustained: float) -> None:
+    model = random_model(DECODERS[name])
+    for size in BASELINE_BATCHES:
+        generate_in_static_batches(model, [_prompt(64, 4, 0)] * size, size)
+        rate = _rate(prompts, generate_in_static_batches(model, prompts, size))
+        print(
+            f"  transformers, {len(prompts)} requests in batches of {size}: {rate:,.0f} output tokens/s; "
+            f"Jitney is {on_the_same / rate:.1f}x on those, and {sustained / rate:.1f}x sustained"
+        )
 
 
 def _time_decoding(

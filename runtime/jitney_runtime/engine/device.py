@@ -10,6 +10,8 @@ def choose_device(wanted: str) -> torch.device:
     torch.set_num_threads(cpu_quota())
     if wanted != "cpu" and torch.cuda.is_available():
         torch.set_num_threads(min(4, cpu_quota()))  # the host only packs; more threads would just spin
+        # cuDNN's attention is compiled for each new shape, and here every batch has one.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         return torch.device("cuda", torch.cuda.current_device())
     if wanted == "cuda":
         build = "finds no CUDA device" if torch.version.cuda else "is built for the CPU only"
