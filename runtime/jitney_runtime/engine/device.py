@@ -1,8 +1,11 @@
 """Where the model runs, and in what precision."""
 
+from functools import partial
+
 import torch
 
-from jitney_runtime.engine.limits import cpu_quota, resident_memory
+from jitney_runtime.engine.engine import HOST, Device
+from jitney_runtime.engine.limits import cpu_quota
 from jitney_runtime.errors import FatalError, Reason
 
 
@@ -31,11 +34,8 @@ def choose_dtype(wanted: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
 
 
-def memory_held(device: torch.device) -> int:
-    return torch.cuda.memory_reserved(device) if device.type == "cuda" else resident_memory()
-
-
-def check_alive(device: torch.device) -> None:
-    """Raises after a fault that has broken the CUDA context for good, which only a restart mends."""
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
+def probes_of(device: torch.device) -> Device:
+    if device.type != "cuda":
+        return HOST
+    # Synchronizing raises after a fault that has broken the CUDA context, which only a restart mends.
+    return Device(partial(torch.cuda.memory_reserved, device), partial(torch.cuda.synchronize, device))

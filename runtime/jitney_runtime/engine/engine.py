@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from jitney_core.scheduling.waits import Stamp, WaitClock, window_and_backlog
+from jitney_runtime.engine.limits import resident_memory
 from jitney_runtime.engine.messages import (
     Abort,
     Command,
@@ -29,6 +30,9 @@ class Device:
 
     memory_held: Callable[[], int]
     check_alive: Callable[[], None]
+
+
+HOST = Device(resident_memory, check_alive=lambda: None)
 
 
 class Engine(ABC):

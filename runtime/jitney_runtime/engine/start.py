@@ -1,12 +1,10 @@
 """Builds the engine that a task needs. Each imports only its own libraries, which take seconds to load."""
 
 from collections.abc import Callable
-from functools import partial
 
 from jitney_core.scheduling.batching import BatchRule
 from jitney_runtime.engine.dynamic import DynamicEngine
-from jitney_runtime.engine.engine import Device, Emit, Engine
-from jitney_runtime.engine.limits import resident_memory
+from jitney_runtime.engine.engine import HOST, Emit, Engine
 from jitney_runtime.engine.messages import EngineConfig, Ready, Task
 from jitney_runtime.engine.workloads import Handling
 from jitney_runtime.models.handler import Handler
@@ -40,12 +38,12 @@ def _embed(config: EngineConfig, emit: Emit) -> tuple[Engine, Ready]:
 
 def _handler(config: EngineConfig, emit: Emit) -> tuple[Engine, Ready]:
     assert config.handler is not None
-    kind, device = "cpu", Device(resident_memory, check_alive=lambda: None)
+    kind, device = "cpu", HOST
     if config.device != "cpu":
-        from jitney_runtime.engine.device import check_alive, choose_device, memory_held
+        from jitney_runtime.engine.device import choose_device, probes_of
 
         chosen = choose_device(config.device)
-        kind, device = chosen.type, Device(partial(memory_held, chosen), partial(check_alive, chosen))
+        kind, device = chosen.type, probes_of(chosen)
     bounds = BatchRule(config.max_batch_size or DEFAULT_HANDLER_ROWS)
     engine = DynamicEngine(Handling(Handler(config.handler, config.folder, kind)), bounds, emit, device)
     return engine, Ready(kind, config.dtype, bounds.max_rows, 0, 0, 0, warmup=())

@@ -1,14 +1,13 @@
 """Sizes, builds and warms the dynamic engine for an embedding model."""
 
 import time
-from functools import partial
 
 import torch
 
 from jitney_core.scheduling.batching import BatchRule
-from jitney_runtime.engine.device import check_alive, memory_held
+from jitney_runtime.engine.device import probes_of
 from jitney_runtime.engine.dynamic import DynamicEngine
-from jitney_runtime.engine.engine import Device, Emit
+from jitney_runtime.engine.engine import Emit
 from jitney_runtime.engine.messages import Batch, EngineConfig, Ready
 from jitney_runtime.engine.workloads import Embedding
 from jitney_runtime.models.encoder import Encoder
@@ -25,9 +24,7 @@ def start_embedding(encoder: Encoder, config: EngineConfig, emit: Emit) -> tuple
     # A text above the bound still runs, alone.
     encoder.reserve(max(bounds.max_tokens, encoder.max_tokens), bounds.max_rows)
     warmup = _warm_up(encoder, bounds)
-    engine = DynamicEngine(
-        Embedding(encoder), bounds, emit, Device(partial(memory_held, device), partial(check_alive, device))
-    )
+    engine = DynamicEngine(Embedding(encoder), bounds, emit, probes_of(device))
     return engine, Ready(
         device.type,
         str(encoder.dtype).removeprefix("torch."),

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from functools import partial
 
 import torch
 
@@ -10,8 +9,8 @@ from jitney_core.scheduling.pages import PAGE_TOKENS, PagePool, pages_for
 from jitney_core.scheduling.sequence import Sequence
 from jitney_core.scheduling.tokens import TokenScheduler
 from jitney_runtime.engine.continuous import Capacity, ContinuousEngine
-from jitney_runtime.engine.device import check_alive, memory_held
-from jitney_runtime.engine.engine import Device, Emit
+from jitney_runtime.engine.device import probes_of
+from jitney_runtime.engine.engine import Emit
 from jitney_runtime.engine.limits import memory_limit, resident_memory
 from jitney_runtime.engine.messages import Batch, EngineConfig, Ready, Sampling
 from jitney_runtime.engine.runner import Runner
@@ -44,9 +43,7 @@ def start_generation(decoder: Decoder, config: EngineConfig, emit: Emit) -> tupl
     scheduler = TokenScheduler(PagePool(pages), sequences, tokens)
     warmup = _warm_up(scheduler, runner, context, on_gpu=device.type == "cuda")
     capacity = Capacity(context, decoder.vocabulary_size, overlap=device.type == "cuda")
-    engine = ContinuousEngine(
-        scheduler, runner, capacity, emit, Device(partial(memory_held, device), partial(check_alive, device))
-    )
+    engine = ContinuousEngine(scheduler, runner, capacity, emit, probes_of(device))
     log.info("The KV cache holds %d tokens, and a sequence up to %d", pages * PAGE_TOKENS, context)
     dtype = str(decoder.dtype).removeprefix("torch.")
     return engine, Ready(

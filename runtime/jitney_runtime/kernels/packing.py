@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from jitney_core.scheduling.pages import PAGE_TOKENS
+from jitney_core.scheduling.pages import PAGE_TOKENS, pages_for
 from jitney_runtime.kernels.interface import TILE_TOKENS, Layout, Span
 
 Integers = NDArray[np.int32]
@@ -75,9 +75,7 @@ class Packer:
             slots=part(2, extent.tokens),
             decodes=part(3, 4 * extent.decodes).view(-1, 4),
             tiles=part(4, 4 * extent.tiles).view(-1, 4),
-            pages=part(
-                5, max(1, sum(-(-span.keys // PAGE_TOKENS) for span in spans)) if self._spare_slot else 1
-            ),
+            pages=part(5, max(1, sum(pages_for(span.keys) for span in spans)) if self._spare_slot else 1),
         )
 
 

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -34,14 +35,20 @@ class RedisServer:
             return False
 
 
-@pytest.fixture
-def redis_server(programs):
+@contextmanager
+def running_redis(programs):
     # pytest's own folders have names too long for a socket.
     with tempfile.TemporaryDirectory() as folder:
         server = RedisServer(programs, Path(folder))
         server.start()
         yield server
         server.kill()
+
+
+@pytest.fixture
+def redis_server(programs):
+    with running_redis(programs) as server:
+        yield server
 
 
 @pytest.fixture

@@ -1,19 +1,13 @@
-import tempfile
-from pathlib import Path
-
 import pytest
 
-from tests.runtime.cache.conftest import RedisServer
+from tests.runtime.cache.conftest import running_redis
 from tests.runtime.server.harness import SMOLLM, Server, eventually
 
 
 @pytest.fixture(scope="module")
 def sidecar(programs):
-    with tempfile.TemporaryDirectory() as folder:
-        redis = RedisServer(programs, Path(folder))
-        redis.start()
+    with running_redis(programs) as redis:
         yield redis
-        redis.kill()
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,7 @@ import pytest
 
 from jitney_core.scheduling.batching import BatchRule
 from jitney_runtime.engine.dynamic import DynamicEngine
-from jitney_runtime.engine.engine import Device
-from jitney_runtime.engine.limits import resident_memory
+from jitney_runtime.engine.engine import HOST
 from jitney_runtime.engine.messages import Abort, Batch, Embed, Failed, Finished, Infer, State, Timing, Tune
 from jitney_runtime.engine.workloads import Embedding, Handling
 from jitney_runtime.errors import FatalError
@@ -45,8 +44,7 @@ class Served:
     def __init__(self, workload=None, rows=4):
         self.now, self.events = 0.0, []
         workload = workload or Handling(Handler(f"{__name__}:Doubler", None, "cpu"))
-        device = Device(resident_memory, lambda: None)
-        self.engine = DynamicEngine(workload, BatchRule(rows), self.events.extend, device, lambda: self.now)
+        self.engine = DynamicEngine(workload, BatchRule(rows), self.events.extend, HOST, lambda: self.now)
 
     def run(self, *commands):
         self.engine.submit(list(commands))
