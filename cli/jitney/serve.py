@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import yaml
 
 from jitney.manifests import Manifest, read_only_manifest
-from jitney_core.control.tuner import DelayTuner
+from jitney_core.control.tuner import Tuner
 from jitney_core.spec import BatchedModel, SpecError
 from jitney_core.spec.resource import API_VERSION, KIND
-from jitney_core.spec.tuning import tuning_for
+from jitney_core.spec.tuning import Levers, tuning_for
 from jitney_runtime.engine_process import EngineProcess
 from jitney_runtime.settings import Settings, engine_timeout
 
@@ -46,7 +46,7 @@ def serve(target: str, host: str, port: int, overrides: Sequence[str], redis_url
     from jitney_runtime.server import lifecycle
 
     log.setLevel(logging.INFO)
-    lifecycle.serve(settings, process, _tune_delay)
+    lifecycle.serve(settings, process, _tune)
 
 
 def model_for(target: str, overrides: Sequence[str]) -> BatchedModel:
@@ -87,14 +87,15 @@ def _apply(body: dict[str, Any], override: str) -> None:
     body[last] = value
 
 
-async def _tune_delay(service: "Service") -> None:
+async def _tune(service: "Service") -> None:
     spec = service.settings.model.spec
-    tuner, tuning = DelayTuner(spec), tuning_for(spec, queue_delay=0.0, version=0)
+    tuner, tuning = Tuner(spec), tuning_for(spec, Levers(), version=0)
     await service.loaded.wait()
-    while spec.batching.adaptive:
-        delay = await asyncio.to_thread(tuner.update, service.recorder.page().decode(), time.monotonic())
-        if delay != tuning.queue_delay:
-            tuning = tuning_for(spec, delay, tuning.version + 1)
+    while True:
+        decision = await asyncio.to_thread(tuner.update, service.recorder.page().decode(), time.monotonic())
+        if tuning_for(spec, decision.levers, tuning.version) != tuning:
+            tuning = tuning_for(spec, decision.levers, tuning.version + 1)
             service.tune(tuning)
-            log.info("%s", tuner.explanation)
+        for change in decision.changes:
+            log.info("%s", change.message)
         await asyncio.sleep(TUNING_INTERVAL)

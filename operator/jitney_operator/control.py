@@ -48,8 +48,8 @@ class Control:
                 self.reported, self._unreported = decision, 0
 
         version = self.tuning.version
-        if not version or tuning_for(spec, decision.queue_delay, version) != self.tuning:
-            self.tuning = tuning_for(spec, decision.queue_delay, version + 1)
+        if not version or tuning_for(spec, decision.levers, version) != self.tuning:
+            self.tuning = tuning_for(spec, decision.levers, version + 1)
 
     def mark_announced(self) -> None:
         self.decision = replace(self.decision, changes=())

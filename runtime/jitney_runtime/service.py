@@ -5,7 +5,7 @@ import logging
 import time
 from typing import NoReturn, TypeVar
 
-from jitney_core.spec.tuning import Tuning, tuning_for
+from jitney_core.spec.tuning import Levers, Tuning, tuning_for
 from jitney_runtime.cache.assembly import build_cache
 from jitney_runtime.cache.response_cache import ResponseCache
 from jitney_runtime.engine.messages import EngineConfig, Ready, Task, Tune
@@ -45,7 +45,7 @@ class Service:
         self.cache: ResponseCache | None = None
         self.worker: Worker | None = None
         self._spec = settings.model.spec
-        self._tuning = tuning_for(self._spec, queue_delay=0.0, version=0)
+        self._tuning = tuning_for(self._spec, Levers(), version=0)
         self._engine = EngineClient(process, self.recorder, settings.engine_timeout)
         uri = self._spec.model.uri or ""
         self.hub_id = uri.removeprefix("hf://") if uri.startswith("hf://") else None

@@ -207,6 +207,12 @@ spec:
                     maxLength: 32
                     pattern: ^(0|(([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
                     type: string
+                  instances:
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                    description: 'Batches in flight at once in one replica, for the dynamic scheduler. Default:
+                      tuned.'
                   adaptive:
                     description: 'false pins the delay at maxQueueDelay. Default: true.'
                     type: boolean
@@ -539,6 +545,15 @@ spec:
                   queueDelay:
                     description: The longest that a request is held to fill a batch.
                     type: string
+                  regroup:
+                    type: boolean
+                    description: The delay follows each batch, and waits only for its callers to send again.
+                  instances:
+                    type: integer
+                    description: Batches in flight at once in one replica.
+                  prefillBudget:
+                    type: integer
+                    description: The most prompt tokens in a step that also carries streams.
                 required:
                 - queueDelay
                 type: object
@@ -591,7 +606,7 @@ spec:
                 - reason
                 - message
                 type: object
-                description: The latest change to the queue delay or the replica count, and why.
+                description: The latest change to the tuning or the replica count, and why.
             type: object
             default:
               observedGeneration: -1

@@ -12,6 +12,7 @@ from jitney_core.control.replicas import Demand, ReplicaState, demand_of, next_r
 from jitney_core.control.usage import Usage
 from jitney_core.control.verdict import METRICS_UNAVAILABLE, NO_TRAFFIC, Verdict, judge, show_rate, show_times
 from jitney_core.spec import Spec
+from jitney_core.spec.tuning import Levers
 from jitney_core.spec.units import format_duration as show
 
 SCALE_DOWN_AFTER = 300.0
@@ -64,6 +65,10 @@ class Decision:
     @property
     def queue_delay(self) -> float:
         return self.state.delay.seconds
+
+    @property
+    def levers(self) -> Levers:
+        return Levers(self.queue_delay)
 
 
 def decide(

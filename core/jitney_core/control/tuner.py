@@ -2,25 +2,21 @@
 
 from jitney_core.control.observation import Observer
 from jitney_core.control.page import read_page
-from jitney_core.control.policy import State, decide
+from jitney_core.control.policy import Decision, State, decide
 from jitney_core.spec import Spec
 from jitney_core.spec.resource import Scaling
 
 
-class DelayTuner:
+class Tuner:
     """Call `update` every few seconds with the replica's own metrics page."""
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec.model_copy(update={"scaling": Scaling()})
         self._observer = Observer()
         self._state = State.resume(replicas=1)
-        self.explanation = ""
-        """Why the delay last moved."""
 
-    def update(self, page: str, now: float) -> float:
-        """The queue delay to put in force. `now` is seconds on any steady clock."""
+    def update(self, page: str, now: float) -> Decision:
+        """`now` is seconds on any steady clock."""
         decision = decide(self._spec, self._state, self._observer.observe({"": read_page(page)}, now))
         self._state = decision.state
-        if decision.changes:
-            self.explanation = decision.changes[-1].message
-        return decision.queue_delay
+        return decision

@@ -45,6 +45,8 @@ class TokenScheduler:
         self.pool = pool
         self.max_sequences = max_sequences
         self.max_tokens = max_tokens
+        self.prefill_budget = 0  # prompt tokens in a step that also carries streams; 0 for no bound
+        self._room = max_tokens  # tokens that the step being planned may have
         self.waiting: OrderedDict[int, Sequence] = OrderedDict()
         self.running: dict[int, Sequence] = {}  # oldest first
 
@@ -56,6 +58,7 @@ class TokenScheduler:
     def plan(self) -> Plan:
         plan = Plan()
         prefilling = self._decode(plan)
+        self._room = self.room_beside(streams=plan.tokens)
         # After a preemption a new prompt would only take the pages that were just freed.
         admitting = not plan.preemptions
         if admitting and prefilling:
@@ -65,6 +68,12 @@ class TokenScheduler:
         if admitting:
             self._admit_in_order(plan)
         return plan
+
+    def room_beside(self, streams: int) -> int:
+        """The most tokens in a step that carries this many streams. With none, no one waits for a prompt."""
+        if streams and self.prefill_budget:
+            return min(self.max_tokens, streams + self.prefill_budget)
+        return self.max_tokens
 
     def advance(self, plan: Plan, sampled: list[int]) -> list[Sequence]:
         """Records a step's tokens, one for each chunk that samples. Returns the sequences that grew."""
@@ -115,13 +124,13 @@ class TokenScheduler:
         return True
 
     def _admit_in_order(self, plan: Plan) -> None:
-        while self.waiting and plan.tokens < self.max_tokens:
+        while self.waiting and plan.tokens < self._room:
             if not self._admit(plan, next(iter(self.waiting.values()))):
                 return
 
     def _admit_short_prompts(self, plan: Plan) -> None:
         """While a long prompt is read in chunks, prompts that fit whole may have half of each step."""
-        ceiling = (plan.tokens + self.max_tokens) // 2
+        ceiling = (plan.tokens + self._room) // 2
         for sequence in list(islice(self.waiting.values(), LOOK_AHEAD)):
             if plan.tokens + sequence.length <= ceiling:
                 self._admit(plan, sequence)
@@ -138,8 +147,8 @@ class TokenScheduler:
         return True
 
     def _prefill(self, plan: Plan, sequence: Sequence) -> None:
-        if sequence.pages and plan.tokens < self.max_tokens:
-            plan.add(sequence, min(sequence.uncomputed, self.max_tokens - plan.tokens))
+        if sequence.pages and plan.tokens < self._room:
+            plan.add(sequence, min(sequence.uncomputed, self._room - plan.tokens))
 
     def _evict(self, sequence: Sequence) -> None:
         self.running.pop(sequence.id, None)

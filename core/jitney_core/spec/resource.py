@@ -110,6 +110,8 @@ class Batching(Section):
     """Batch sizes that leave at once, without waiting out the delay."""
     max_queue_delay: Duration = 0.05
     """The ceiling of the time that a request is held to fill a batch. Default: 50ms."""
+    instances: Count | None = None
+    """Batches in flight at once in one replica, for the dynamic scheduler. Default: tuned."""
     adaptive: bool = True
     """false pins the delay at maxQueueDelay. Default: true."""
     max_queue_size: Count = 1024

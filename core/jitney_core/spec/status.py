@@ -29,6 +29,12 @@ class ObjectiveInForce(Section):
 class TuningInForce(Section):
     queue_delay: str
     """The longest that a request is held to fill a batch."""
+    regroup: bool | None = None
+    """The delay follows each batch, and waits only for its callers to send again."""
+    instances: int | None = None
+    """Batches in flight at once in one replica."""
+    prefill_budget: int | None = None
+    """The most prompt tokens in a step that also carries streams."""
 
 
 class Measured(Section):
@@ -81,4 +87,4 @@ class Status(Section):
     measured: Measured | None = None
     """Over the last minute."""
     last_decision: LastDecision | None = None
-    """The latest change to the queue delay or the replica count, and why."""
+    """The latest change to the tuning or the replica count, and why."""

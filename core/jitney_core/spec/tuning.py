@@ -1,11 +1,23 @@
 """The settings that a running replica takes without a restart."""
 
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt
+from dataclasses import dataclass
+
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from pydantic.alias_generators import to_camel
 
 from jitney_core.spec.resource import Batching, Cache, Spec
 
 _BATCHING, _CACHE = Batching(), Cache(mode="none")
+
+
+@dataclass(frozen=True)
+class Levers:
+    """What the policy sets inside a replica."""
+
+    queue_delay: float = 0.0
+    regroup: bool = False  # the delay follows a batch's end, and waits only for its callers to return
+    instances: int = 1
+    prefill_budget: int = 0  # prompt tokens in a step that also carries streams; 0 for no bound
 
 
 class Tuning(BaseModel):
@@ -23,20 +35,30 @@ class Tuning(BaseModel):
 
     version: int = 0
     queue_delay: NonNegativeFloat = 0.0
+    regroup: bool = False
+    instances: PositiveInt = 1
+    prefill_budget: NonNegativeInt = 0
     max_queue_delay: NonNegativeFloat = _BATCHING.max_queue_delay
     preferred_batch_sizes: tuple[PositiveInt, ...] = ()
     max_queue_size: PositiveInt = _BATCHING.max_queue_size
     cache_ttl: PositiveFloat = _CACHE.ttl
     cache_min_similarity: float = _CACHE.min_similarity
 
+    @property
+    def levers(self) -> Levers:
+        return Levers(self.queue_delay, self.regroup, self.instances, self.prefill_budget)
 
-def tuning_for(spec: Spec, queue_delay: float, version: int) -> Tuning:
+
+def tuning_for(spec: Spec, levers: Levers, version: int) -> Tuning:
     batching = spec.batching
     return Tuning(
         version=version,
-        queue_delay=min(queue_delay, batching.max_queue_delay)
+        queue_delay=min(levers.queue_delay, batching.max_queue_delay)
         if batching.adaptive
         else batching.max_queue_delay,
+        regroup=levers.regroup and batching.adaptive,
+        instances=batching.instances or levers.instances,
+        prefill_budget=levers.prefill_budget,
         max_queue_delay=batching.max_queue_delay,
         preferred_batch_sizes=tuple(sorted(set(batching.preferred_batch_sizes))),
         max_queue_size=batching.max_queue_size,

@@ -3,7 +3,7 @@ from statistics import fmean
 import pytest
 
 from jitney_core.control.cost import CostModel
-from jitney_core.control.tuner import DelayTuner
+from jitney_core.control.tuner import Tuner
 from tests.core.control.traffic import RESNET, Fleet, Replica, fan_outs, p95, poisson, spec_of
 
 SLOW = CostModel(fixed=0.1, per_row=0.003)
@@ -76,11 +76,10 @@ def test_a_delay_that_is_not_adaptive_stays_at_its_ceiling():
 
 
 def test_a_lone_replica_tunes_itself_from_its_own_page():
-    replica, tuner = Replica(), DelayTuner(spec_of(scaling={"minReplicas": 3}))
+    replica, tuner = Replica(), Tuner(spec_of(scaling={"minReplicas": 3}))
     for arrival in fan_outs(80, 8, 0.002, 0, 10):
         replica.send(arrival)
     for now in range(0, 11, 2):
         replica.run_until(now)
-        replica.delay = tuner.update(replica.metrics.page().decode(), now)
+        replica.delay = tuner.update(replica.metrics.page().decode(), now).queue_delay
     assert 0.001 < replica.delay < 0.004
-    assert tuner.explanation.startswith("bursts of ")

@@ -7,7 +7,7 @@ import pytest
 
 from jitney_core.spec import read_startup_manifest, startup_manifest
 from jitney_core.spec.crd import crd_yaml
-from jitney_core.spec.tuning import Tuning, tuning_for
+from jitney_core.spec.tuning import Levers, Tuning, tuning_for
 from tests.core.spec.test_reading import model_with
 
 ROOT = Path(__file__).parents[3]
@@ -37,7 +37,7 @@ def test_an_old_runtime_skips_a_new_operators_fields():
 )
 def test_tuning_keeps_the_delay_within_the_spec(adaptive, wanted, in_force):
     spec = model_with(batching={"adaptive": adaptive, "maxQueueDelay": "10ms"}).spec
-    assert tuning_for(spec, wanted, version=1).queue_delay == in_force
+    assert tuning_for(spec, Levers(wanted), version=1).queue_delay == in_force
 
 
 @pytest.mark.parametrize("path", ["crds/batchedmodels.yaml", "charts/jitney/files/batchedmodels.yaml"])

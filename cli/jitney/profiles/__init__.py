@@ -1,0 +1,1 @@
+"""Cost profiles: what one replica of a model costs, as `bench` saves it and `simulate` reads it."""
