@@ -7,6 +7,7 @@ from prometheus_client import generate_latest as render_page
 _STEPS = (1, 1.5, 2, 3, 4, 5, 7)
 SECONDS = tuple(round(step * 10.0**power, 6) for power in range(-4, 3) for step in _STEPS)
 ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
+TOKENS = (*(size for power in range(3, 17) for size in (2**power, 3 * 2 ** (power - 1))), 2**17)
 
 
 class Metrics:
@@ -15,8 +16,8 @@ class Metrics:
         self._registry = CollectorRegistry()
 
         # One observation for each request that the scheduler served.
-        self.window_wait = self._seconds("window_wait", "Time held on purpose while the model was free.")
-        self.backlog_wait = self._seconds("backlog_wait", "Time queued because the model was busy.")
+        self.window_wait = self._seconds("window_wait", "Time held on purpose while an instance was free.")
+        self.backlog_wait = self._seconds("backlog_wait", "Time queued because no instance was free.")
         self.compute = self._seconds("compute", "Time from a request's first batch to its result.")
         self.request = self._seconds("request", "Whole latency of the requests that the model served.")
         self.time_to_first_token = self._seconds("time_to_first_token", "Arrival to first token.")
@@ -25,6 +26,15 @@ class Metrics:
         )
         self.arrival_gap = self._seconds(
             "arrival_gap", "Time between requests offered to the scheduler: shed ones, but no cache hits."
+        )
+        self.return_gap = self._seconds(
+            "return_gap", "Time from the end of the latest batch to each request offered; dynamic only."
+        )
+        self.prompt_length = Histogram(
+            "jitney_prompt_tokens",
+            "Prompt tokens in each request offered to the scheduler.",
+            buckets=TOKENS,
+            registry=self._registry,
         )
         self.batch_size = Histogram(
             "jitney_batch_size",
@@ -46,15 +56,28 @@ class Metrics:
         self.context_tokens = self._counter("context_tokens", "Cached tokens that generation steps read.")
         self.padding_tokens = self._counter("padding_tokens", "Tokens computed only to fill a batch.")
         self.preemptions = self._counter("preemptions", "Sequences that gave up their KV cache pages.")
-        self.device_busy = self._counter("device_busy_seconds", "Time spent running batches.")
+        self.device_busy = self._counter("device_busy_seconds", "Batches' durations, over all instances.")
+        self.device_active = self._counter("device_active_seconds", "Time that the device really worked.")
         self.cache_lookups = self._counter(
             "cache_lookups", "Response cache lookups by result.", result=("hit", "miss", "bypass")
         )
 
         self.queue_depth = self._gauge("queue_depth", "Requests that wait for their first batch.")
         self.batch_window = self._gauge("batch_window_seconds", "The queue delay in force.")
+        self.regrouping = self._gauge("regrouping", "1 while the delay waits for answered callers to return.")
+        self.instances = self._gauge("instances", "Batches that may be in flight at once.")
+        self.max_instances = self._gauge("max_instances", "The most instances that the tuner may ask for.")
+        self.prefill_budget = self._gauge(
+            "prefill_budget_tokens", "Prompt tokens in a step that also carries streams; 0 for no bound."
+        )
+        self.delay_forecast = self._gauge(
+            "delay_forecast_seconds", "The latest arrivals' p95 latency, replayed under each delay.", "delay"
+        )
         self.max_batch_size = self._gauge("max_batch_size", "The bound in force on rows or sequences.")
         self.max_batch_tokens = self._gauge("max_batch_tokens", "The bound in force on tokens; 0 for none.")
+        self.max_context_tokens = self._gauge("max_context_tokens", "The longest sequence; 0 for a handler.")
+        self.kv_cache_tokens = self._gauge("kv_cache_tokens", "The KV cache's size; 0 where there is none.")
+        self.startup = self._gauge("startup_seconds", "Time from the process's start to readiness.")
         self.cost = self._gauge(
             "cost_seconds", "A batch's fitted cost: fixed, per_row, per_token, per_context_token.", "term"
         )
