@@ -74,7 +74,7 @@ def replay(
     bounds: BatchRule,
     delay: float,
 ) -> list[float]:
-    """Each request's latency by the batching rule, a batch at a time. `rows` and `tokens` are running totals."""
+    """Each request's latency by the batching rule. `rows` and `tokens` are running totals."""
     enough = min(bounds.preferred_rows, default=bounds.max_rows)
     most_tokens = bounds.max_tokens or math.inf
     latencies: list[float] = []

@@ -2,8 +2,9 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import add, sub
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,10 @@ class Histogram:
         return self.total / self.count if self.count else 0.0
 
     def __add__(self, other: "Histogram") -> "Histogram":
-        return self._combine(other, 1)
+        return self._combine(other, add)
 
     def __sub__(self, other: "Histogram") -> "Histogram":
-        return self._combine(other, -1)
+        return self._combine(other, sub)
 
     def count_up_to(self, value: float) -> float:
         if not self.bounds:
@@ -35,6 +36,21 @@ class Histogram:
             return upto
         low, below = (self.bounds[index - 1], self.cumulative[index - 1]) if index else (0.0, 0.0)
         return below + (upto - below) * (value - low) / (high - low)
+
+    def scaled(self, factor: float) -> "Histogram":
+        return Histogram(self.bounds, tuple(factor * count for count in self.cumulative), factor * self.total)
+
+    def shares(self) -> list[tuple[float, float]]:
+        """A value for each bucket in use, with its share of the count. Their mean is the true mean."""
+        middles = [
+            ((low + min(high, 2 * low or high)) / 2, n / self.count)
+            for low, high, n in self._buckets()
+            if n > 0 and self.count > 0
+        ]
+        mean = sum(middle * share for middle, share in middles)
+        return (
+            [(middle * self.mean / mean, share) for middle, share in middles] if 0 < mean < math.inf else []
+        )
 
     def mean_up_to(self, bound: float) -> float:
         """The mean of the values in the buckets that end at or below `bound`."""
@@ -58,11 +74,14 @@ class Histogram:
             yield low, high, upto - below
             low, below = high, upto
 
-    def _combine(self, other: "Histogram", sign: int) -> "Histogram":
+    def _combine(self, other: "Histogram", how: Callable[[float, float], float]) -> "Histogram":
+        if not other.bounds:
+            return self
         bounds = self.bounds or other.bounds
-        counts = zip(self._counts_at(bounds), other._counts_at(bounds), strict=True)
-        return Histogram(bounds, tuple(a + sign * b for a, b in counts), self.total + sign * other.total)
+        counts = map(how, self._counts_at(bounds), other._counts_at(bounds))
+        return Histogram(bounds, tuple(counts), how(self.total, other.total))
 
     def _counts_at(self, bounds: tuple[float, ...]) -> tuple[float, ...]:
         # In a rollout, replicas of two versions may have different buckets.
-        return self.cumulative if bounds == self.bounds else tuple(map(self.count_up_to, bounds))
+        same = bounds is self.bounds or bounds == self.bounds
+        return self.cumulative if same else tuple(map(self.count_up_to, bounds))

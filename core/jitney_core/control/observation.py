@@ -1,11 +1,12 @@
 """What all replicas did between two scrapes. This is all that the policy ever knows."""
 
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from jitney_core.control.cost import CostModel
 from jitney_core.control.page import Page, Profile, Traffic
+from jitney_core.spec.tuning import Levers
 
 
 @dataclass(frozen=True)
@@ -16,8 +17,9 @@ class Observation:
     traffic: Traffic
     started: float  # requests that left the queue for the model
     queue_depth: float
-    queue_delay: float  # the shortest in force
+    levers: Levers  # of the replica that is furthest behind in applying them
     profile: Profile
+    forecast: Mapping[float, float] = field(default_factory=dict)  # of latency by delay, if any delay may pay
 
 
 class Observer:
@@ -52,14 +54,20 @@ class Observer:
             traffic=traffic,
             started=started,
             queue_depth=sum(page.queue_depth for page in counted),
-            queue_delay=min(page.queue_delay for page in counted),
+            levers=min(counted, key=lambda page: page.tuning_version).levers,
             profile=_typical(counted),
+            forecast=_pooled([page.forecast for page in counted if page.forecast]),
         )
 
 
 def _typical(pages: list[Page]) -> Profile:
     """A replica that has served little still holds its warm-up's fit, so it weighs little."""
     weights = [page.traffic.batch_size.count + 1e-9 for page in pages]
-    terms = zip(*(astuple(page.profile.cost) for page in pages), strict=True)
+    terms = zip(*(vars(page.profile.cost).values() for page in pages), strict=True)
     busiest = max(pages, key=lambda page: page.traffic.batch_size.count)
     return replace(busiest.profile, cost=CostModel(*(fmean(term, weights) for term in terms)))
+
+
+def _pooled(forecasts: list[Mapping[float, float]]) -> dict[float, float]:
+    delays = set(forecasts[0]).intersection(*forecasts) if forecasts else ()
+    return {delay: fmean(forecast[delay] for forecast in forecasts) for delay in sorted(delays)}

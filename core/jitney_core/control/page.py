@@ -2,13 +2,16 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from operator import add, sub
 
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from jitney_core.control.cost import CostModel
 from jitney_core.control.histogram import Histogram
+from jitney_core.spec.tuning import Levers
 
 _LARGEST = 1e18
 
@@ -25,12 +28,17 @@ class Traffic:
     time_to_first_token: Histogram = field(default_factory=Histogram)
     time_per_output_token: Histogram = field(default_factory=Histogram)
     batch_size: Histogram = field(default_factory=Histogram)
+    return_gap: Histogram = field(default_factory=Histogram)
+    prompt_length: Histogram = field(default_factory=Histogram)
     shed: float = 0.0
     prompt_tokens: float = 0.0
     output_tokens: float = 0.0
     context_tokens: float = 0.0
     cache_hits: float = 0.0
     cache_misses: float = 0.0
+    preemptions: float = 0.0
+    busy_seconds: float = 0.0  # the sum of all batches' durations
+    active_seconds: float = 0.0  # the part of it that the device was working
 
     @property
     def offered(self) -> float:
@@ -38,11 +46,11 @@ class Traffic:
         return self.arrival_gap.count
 
     def __add__(self, other: "Traffic") -> "Traffic":
-        return Traffic(*(getattr(self, part.name) + getattr(other, part.name) for part in fields(self)))
+        return Traffic(*map(add, vars(self).values(), vars(other).values()))
 
     def since(self, earlier: "Traffic") -> "Traffic | None":
         """None if a count fell: the replica restarted, and what it served before that is unknown."""
-        parts = [getattr(self, part.name) - getattr(earlier, part.name) for part in fields(self)]
+        parts = list(map(sub, vars(self).values(), vars(earlier).values()))
         counts = (min(part.total, part.count) if isinstance(part, Histogram) else part for part in parts)
         return Traffic(*parts) if min(counts) >= 0 else None
 
@@ -57,6 +65,9 @@ class Profile:
     max_batch_tokens: float  # 0 for no bound
     cost: CostModel
     warmup_cost: CostModel
+    kv_cache_tokens: float = 0.0
+    max_instances: int = 1
+    startup: float = 0.0  # from the start of its process until it was ready
 
     @property
     def continuous(self) -> bool:
@@ -68,8 +79,10 @@ class Page:
     traffic: Traffic
     profile: Profile
     queue_depth: float
-    queue_delay: float
+    levers: Levers  # those in force
     tuning_version: int
+    kv_cache_usage: float = 0.0
+    forecast: Mapping[float, float] = field(default_factory=dict)  # recent arrivals' p95 under each delay
 
 
 def read_page(text: str) -> Page | None:
@@ -99,12 +112,17 @@ class _Samples:
                 time_to_first_token=self._histogram("time_to_first_token_seconds"),
                 time_per_output_token=self._histogram("time_per_output_token_seconds"),
                 batch_size=self._histogram("batch_size"),
+                return_gap=self._histogram("return_gap_seconds", required=False),
+                prompt_length=self._histogram("prompt_tokens", required=False),
                 shed=self._sum("rejected_total"),
                 prompt_tokens=self._sum("tokens_total", kind="prompt"),
                 output_tokens=self._sum("tokens_total", kind="output"),
                 context_tokens=self._sum("context_tokens_total"),
                 cache_hits=self._sum("cache_lookups_total", result="hit"),
                 cache_misses=self._sum("cache_lookups_total", result="miss"),
+                preemptions=self._sum("preemptions_total"),
+                busy_seconds=self._sum("device_busy_seconds_total"),
+                active_seconds=self._sum("device_active_seconds_total"),
             ),
             Profile(
                 task=info["task"],
@@ -113,10 +131,20 @@ class _Samples:
                 max_batch_tokens=self._sum("max_batch_tokens"),
                 cost=self._cost("cost_seconds"),
                 warmup_cost=self._cost("warmup_cost_seconds"),
+                kv_cache_tokens=self._sum("kv_cache_tokens"),
+                max_instances=max(int(self._sum("max_instances")), 1),
+                startup=self._sum("startup_seconds"),
             ),
             queue_depth=self._sum("queue_depth"),
-            queue_delay=self._sum("batch_window_seconds"),
+            levers=Levers(
+                queue_delay=self._sum("batch_window_seconds"),
+                regroup=bool(self._sum("regrouping")),
+                instances=max(int(self._sum("instances")), 1),
+                prefill_budget=int(self._sum("prefill_budget_tokens")),
+            ),
             tuning_version=int(self._sum("tuning_version")),
+            kv_cache_usage=self._sum("kv_cache_usage_ratio"),
+            forecast=self._forecast(),
         )
 
     def _sum(self, name: str, **labels: str) -> float:
@@ -127,7 +155,13 @@ class _Samples:
     def _cost(self, name: str) -> CostModel:
         return CostModel(*(self._sum(name, term=term.name) for term in fields(CostModel)))
 
-    def _histogram(self, name: str) -> Histogram:
+    def _forecast(self) -> dict[float, float]:
+        forecast = {float(s.labels["delay"]): _value(s) for s in self._by_name["delay_forecast_seconds"]}
+        return {delay: latency for delay, latency in forecast.items() if 0 <= delay < _LARGEST and latency}
+
+    def _histogram(self, name: str, required: bool = True) -> Histogram:
+        if not (required or self._by_name[f"{name}_bucket"]):
+            return Histogram()  # the operator may be newer than the runtime
         buckets = sorted({float(s.labels["le"]): _value(s) for s in self._by_name[f"{name}_bucket"]}.items())
         bounds, counts = zip(*buckets, strict=True)
         if not all(bound > 0 for bound in bounds) or bounds[-1] != math.inf or list(counts) != sorted(counts):
