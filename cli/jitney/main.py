@@ -42,3 +42,24 @@ def serve(
     from jitney.serve import serve as run
 
     run(target, host, port, overrides or [], redis)
+
+
+@app.command()
+def explain(
+    target: Annotated[
+        str, typer.Argument(metavar="NAME|URL", help="A BatchedModel's name, or a server's address.")
+    ],
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Redraw until Ctrl-C.")] = False,
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Default: the context's.")
+    ] = None,
+    context: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the current one.")] = None,
+    kubeconfig: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Default: KUBECONFIG, or ~/.kube/config.")
+    ] = None,
+    in_json: Annotated[bool, typer.Option("--json", help="Print JSON, with times in seconds.")] = False,
+) -> None:
+    """Show where a model's time goes, what was decided, and what to change."""
+    from jitney.explain.command import explain as run
+
+    run(target, namespace, context, kubeconfig, watch=watch, in_json=in_json)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from jitney.serve import model_for
+from jitney.overrides import model_for
 from jitney_core.spec import SpecError
 from tests.runtime.server.echo import copy_handlers, tensor
 from tests.runtime.server.harness import GPT2, PATIENCE, Server, at_once, eventually

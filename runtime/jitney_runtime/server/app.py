@@ -1,5 +1,6 @@
 """The table of routes."""
 
+import time
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -12,6 +13,7 @@ from starlette.exceptions import HTTPException
 
 from jitney_runtime.request_errors import InvalidError
 from jitney_runtime.server import completions, embeddings, model_info, open_inference
+from jitney_runtime.server.decisions import Journal, decisions_of
 from jitney_runtime.server.exchange import Exchange, dialect_of
 from jitney_runtime.server.json_body import Body
 from jitney_runtime.server.open_inference import InferRequest
@@ -37,11 +39,12 @@ class _App(FastAPI):
         return super().openapi() | {"components": {"schemas": schemas["$defs"]}}
 
 
-def build_app(service: Service) -> FastAPI:
+def build_app(service: Service, journal: Journal | None = None) -> FastAPI:
     app = _App(title=f"Jitney: {service.name}", version=version("jitney"), redoc_url=None)
     _add_inference(app.router, service)
     _add_information(app.router, service)
     _add_probes(app.router, service)
+    _add_decisions(app.router, service, journal)
 
     @app.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:
@@ -108,3 +111,12 @@ def _add_probes(router: APIRouter, service: Service) -> None:
     @router.get("/metrics", response_class=Response)
     async def metrics() -> Response:
         return Response(service.recorder.page(), media_type=CONTENT_TYPE_LATEST)
+
+
+def _add_decisions(router: APIRouter, service: Service, journal: Journal | None) -> None:
+    began = time.monotonic()
+
+    @router.get("/decisions")
+    async def decisions() -> Response:
+        found = decisions_of(service.settings.model, journal, time.monotonic() - began)
+        return JSONResponse(found.model_dump(mode="json"))

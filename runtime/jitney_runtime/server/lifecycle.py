@@ -18,6 +18,7 @@ import uvloop
 from jitney_runtime.engine_process import EngineProcess
 from jitney_runtime.errors import FatalError, Reason
 from jitney_runtime.server.app import build_app
+from jitney_runtime.server.decisions import Journal
 from jitney_runtime.service import Service
 from jitney_runtime.settings import Settings
 
@@ -47,7 +48,9 @@ class _Server(uvicorn.Server):
         self.handle_exit(number, None)
 
 
-def serve(settings: Settings, process: EngineProcess, steer: Steer) -> NoReturn:
+def serve(
+    settings: Settings, process: EngineProcess, steer: Steer, journal: Journal | None = None
+) -> NoReturn:
     """Exits with 0 after a signal and a drain, or with 1 after a fatal error."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     logging.getLogger("jitney_runtime").setLevel(logging.INFO)
@@ -58,7 +61,7 @@ def serve(settings: Settings, process: EngineProcess, steer: Steer) -> NoReturn:
 
     async def main() -> NoReturn:
         try:
-            await _serve(Service(settings, process), steer)
+            await _serve(Service(settings, process), steer, journal)
         except FatalError as error:
             leave(process, error)
         except Exception as error:
@@ -80,10 +83,10 @@ def leave(process: EngineProcess, error: FatalError | None) -> NoReturn:
     os._exit(1 if error else 0)
 
 
-async def _serve(service: Service, steer: Steer) -> None:
+async def _serve(service: Service, steer: Steer, journal: Journal | None) -> None:
     server = _Server(
         uvicorn.Config(
-            build_app(service),
+            build_app(service, journal),
             http="httptools",
             ws="none",
             lifespan="off",

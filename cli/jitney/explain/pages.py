@@ -1,0 +1,87 @@
+"""A situation from two metrics pages of one server."""
+
+import math
+from dataclasses import replace
+
+from pydantic.alias_generators import to_camel
+
+from jitney.explain.situation import Figures, Goal, Situation
+from jitney_core.control.objective import Target
+from jitney_core.control.observation import Observer
+from jitney_core.control.page import Page, Traffic
+from jitney_core.control.policy import Findings, State, decide
+from jitney_core.control.verdict import Verdict
+from jitney_core.spec import Spec
+
+# Fewer requests than this say less than the totals do.
+_FEWEST = 5
+_UNJUDGED = Verdict(None, "DecidedByOperator", "a pod is not told its objective")
+
+
+def with_traffic(now: Situation, earlier: Page, latest: Page, seconds: float, uptime: float) -> Situation:
+    """Judges the traffic between the pages, or all of it where that is too little, by the policy itself."""
+    span = f"in the last {seconds:.0f}s"
+    recent = latest.traffic.since(earlier.traffic)
+    if not recent or recent.compute.count < _FEWEST:
+        span, seconds = "since the server started", uptime
+        earlier = replace(latest, traffic=Traffic(), queue_depth=0)
+    observer = Observer()
+    observer.observe({"": earlier}, 0.0)
+    decision = decide(now.spec, State.resume(1), observer.observe({"": latest}, seconds))
+    if not (found := decision.findings):
+        return now
+    if now.source == "pod":
+        # The policy has taken the defaults for the spec, so nothing that rests on the objective holds.
+        found = replace(found, target=None, demand=None)
+    return replace(
+        now,
+        verdict=_UNJUDGED if now.source == "pod" else decision.verdict,
+        task=latest.profile.task,
+        goals=_goals(now.spec, latest, found.traffic, found.target),
+        figures=_figures(latest, found, span),
+        levers=latest.levers,
+    )
+
+
+def _goals(spec: Spec, page: Page, traffic: Traffic, target: Target | None) -> tuple[Goal, ...]:
+    limits = {limit.field: limit for limit in target.limits} if target else {}
+    goals = []
+    for field in (
+        ("time_to_first_token", "time_per_output_token") if page.profile.continuous else ("latency",)
+    ):
+        goal = Goal(
+            to_camel(field), getattr(traffic, field).quantile(spec.objective.percentile / 100) or None
+        )
+        if limit := limits.get(field):
+            goal = replace(goal, limit=limit.seconds, derived=limit.derived)
+        goals.append(goal)
+    return tuple(goals)
+
+
+def _figures(page: Page, found: Findings, span: str) -> Figures:
+    traffic, profile = found.traffic, page.profile
+    demand = found.demand if found.demand and math.isfinite(found.demand.capacity) else None
+    inside = traffic.window_wait.mean + traffic.backlog_wait.mean + traffic.compute.mean
+    lookups = traffic.cache_hits + traffic.cache_misses
+    batch_seconds = traffic.busy_seconds / (traffic.batch_size.count or math.inf)
+    return Figures(
+        span=span,
+        requests_per_second=traffic.offered / found.seconds,
+        window_wait=traffic.window_wait.mean,
+        backlog_wait=traffic.backlog_wait.mean,
+        compute=traffic.compute.mean,
+        outside_model=max(traffic.latency.mean - inside, 0.0) if traffic.latency.count and inside else None,
+        batch_size=traffic.batch_size.mean or None,
+        max_batch_size=int(profile.max_batch_size),
+        # A fit that has seen one size of batch cannot tell the fixed cost from the rest, and reports none.
+        fixed_cost_share=min(profile.cost.fixed / batch_seconds, 1.0)
+        if profile.cost.fixed and batch_seconds
+        else None,
+        capacity_per_replica=demand.capacity if demand else None,
+        replicas_needed=demand.needs if demand else None,
+        shed=round(traffic.shed),
+        cache_hit_rate=traffic.cache_hits / lookups if lookups else None,
+        kv_cache_usage=page.kv_cache_usage if profile.continuous else None,
+        preemptions=round(traffic.preemptions) if profile.continuous else None,
+        forecast=page.forecast,
+    )

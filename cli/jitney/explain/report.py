@@ -1,0 +1,186 @@
+"""A situation and its advice, as text and as JSON."""
+
+import json
+import shlex
+import textwrap
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from jitney.explain.advice import Advice
+from jitney.explain.situation import Figures, Situation
+from jitney.terminal import printable
+from jitney_core.control.verdict import show_rate
+from jitney_core.spec.units import format_duration as show
+
+_DECISIONS_SHOWN = 5
+_BAR = 20
+_LABEL = 23
+
+# A line's start, and the text that wraps beside it.
+Line = tuple[str, str]
+
+
+def as_json(now: Situation, advice: Advice) -> dict[str, Any]:
+    figures = _camel(now.figures) if now.figures else None
+    if figures:
+        figures["forecast"] = [{"queueDelay": d, "p95": p95} for d, p95 in figures["forecast"].items()]
+    return {
+        "name": now.name,
+        "source": now.source,
+        "task": now.task,
+        "blocker": asdict(now.blocker) if now.blocker else None,
+        "verdict": asdict(now.verdict),
+        "percentile": now.spec.objective.percentile,
+        "objective": [asdict(goal) for goal in now.goals],
+        "measured": figures,
+        "tuning": _camel(now.levers) if now.levers else None,
+        "replicas": now.replicas,
+        "readyReplicas": now.ready_replicas,
+        "decisions": [decision.written() for decision in now.decisions],
+        "advice": asdict(advice) | {"command": _command(now, advice)},
+        "notes": list(now.notes),
+    }
+
+
+def as_text(now: Situation, advice: Advice, clock: datetime, width: int) -> str:
+    def block(title: str, lines: Iterable[Line]) -> str:
+        return "\n".join([printable(title), *(_wrap(line, width) for line in lines)])
+
+    # The advice leads, since a short terminal cuts off the end of a watch.
+    suggestion = block("What would help most", [("", f"{advice.action}."), ("Why: ", advice.because)])
+    if command := _command(now, advice):
+        suggestion += f"\n  {printable(command)}"  # never wrapped, so that it can be copied
+    details = {
+        f"Objective, at p{now.spec.objective.percentile:g}": list(_objective(now)),
+        **(_traffic(now.figures) if now.figures else {}),
+        "In force": list(_in_force(now)),
+        "Recent decisions": list(_decisions(now, clock)),
+    }
+    headline = block(_headline(now), [("", note) for note in now.notes])
+    return "\n\n".join(
+        [headline, suggestion, *(block(title, lines) for title, lines in details.items() if lines)]
+    )
+
+
+def _headline(now: Situation) -> str:
+    state = {True: "meets its objective", False: f"misses its objective ({now.verdict.reason})"}
+    if now.blocker:
+        summary = f"{'is stalled' if now.ready_replicas else 'is not ready'} ({now.blocker.reason})"
+    else:
+        summary = "is serving" if now.verdict.met is None else state[now.verdict.met]
+    return f"{now.name} {now.where} {summary}"
+
+
+def _objective(now: Situation) -> Iterator[Line]:
+    for goal in now.goals:
+        measured = show(goal.measured) if goal.measured else "not measured"
+        if goal.limit:
+            marks = " (derived)" * goal.derived + ": missed" * goal.missed
+            yield _row(goal.label, f"{measured}, against {show(goal.limit)}{marks}")
+        elif goal.measured:
+            yield _row(goal.label, measured)
+
+
+def _traffic(seen: Figures) -> dict[str, list[Line]]:
+    return {
+        f"Where a request's time went {seen.span}, on average": list(_times(seen)),
+        "Load": list(_load(seen)),
+    }
+
+
+def _times(seen: Figures) -> Iterator[Line]:
+    parts = (
+        ("window wait", seen.window_wait, "held to fill a batch"),
+        ("backlog wait", seen.backlog_wait, "the model was busy"),
+        ("compute", seen.compute, "in the model"),
+        ("outside the model", seen.outside_model, "HTTP, tokenizing"),
+    )
+    for label, seconds, meaning in parts:
+        if seconds is not None and seen.total:
+            share = seconds / seen.total
+            bar = "#" * round(share * _BAR)
+            yield f"{label:{_LABEL}}{show(round(seconds, 5)):8}{share:4.0%} {bar:{_BAR}} ", meaning
+
+
+def _load(seen: Figures) -> Iterator[Line]:
+    yield _row("offered", show_rate(seen.requests_per_second))
+    if seen.capacity_per_replica:
+        yield _row("a replica serves", f"{show_rate(seen.capacity_per_replica)} within the objective")
+    if seen.shed:
+        yield _row("shed", f"{seen.shed:,} requests")
+    if seen.batch_size:
+        most = f" of at most {seen.max_batch_size}" if seen.max_batch_size else ""
+        yield _row("batch size", f"{seen.batch_size:.3g}{most}")
+    if seen.cache_hit_rate is not None:
+        yield _row("cache hits", f"{seen.cache_hit_rate:.0%}")
+    if seen.kv_cache_usage is not None:
+        yield _row("KV cache", f"{seen.kv_cache_usage:.0%} in use now, {seen.preemptions or 0:,} preemptions")
+
+
+def _in_force(now: Situation) -> Iterator[Line]:
+    batching, scaling = now.spec.batching, now.spec.scaling
+    if now.source == "cluster" and now.replicas:
+        bounds = f"{scaling.min_replicas} to {scaling.ceiling} allowed"
+        yield _row("replicas", f"{now.ready_replicas} ready of {now.replicas} ({bounds})")
+    if not (levers := now.levers):
+        return
+    delay = show(levers.queue_delay) + ", after each batch, for its callers to return" * levers.regroup
+    if now.source != "pod":
+        delay += f" (tuned, up to {show(batching.max_queue_delay)})" if batching.adaptive else " (pinned)"
+    yield _row("queue delay", delay)
+    if now.generates:
+        budget = levers.prefill_budget
+        yield _row("prefill budget", f"{budget:,} prompt tokens a step" if budget else "unbounded")
+    else:
+        yield _row("instances", f"{levers.instances}{' (pinned)' * bool(batching.instances)}")
+
+
+def _decisions(now: Situation, clock: datetime) -> Iterator[Line]:
+    if now.source == "pod":
+        yield "", f"The operator decides for this pod: see `jitney explain {now.name}`."
+    elif not now.decisions:
+        yield "", "None."
+    for decision in now.decisions[-_DECISIONS_SHOWN:]:
+        yield f"{_age(decision.time, clock):>7}  ", f"{decision.reason}: {decision.message}"
+
+
+def _age(time: str, clock: datetime) -> str:
+    try:
+        seconds = max((clock - datetime.fromisoformat(time)).total_seconds(), 0.0)
+    except (ValueError, TypeError):
+        return "earlier"
+    units = (("d", 86400), ("h", 3600), ("m", 60))
+    unit, size = next(((unit, size) for unit, size in units if seconds >= 1.5 * size), ("s", 1))
+    return f"{seconds / size:.0f}{unit} ago"
+
+
+def _command(now: Situation, advice: Advice) -> str | None:
+    if not advice.settings or now.source == "pod":
+        return None
+    if now.source == "server":
+        options = (f"--set {path}={str(value).lower()}" for path, value in advice.settings.items())
+        return f"jitney serve ... {' '.join(options)}"
+    spec: dict[str, dict[str, Any]] = {}
+    for path, value in advice.settings.items():
+        section, field = path.split(".")
+        spec.setdefault(section, {})[field] = value
+    patch = json.dumps({"spec": spec}, separators=(",", ":"))
+    return shlex.join(["kubectl", *now.kubectl, "patch", "bm", now.name, "--type=merge", "-p", patch])
+
+
+def _row(label: str, text: str) -> Line:
+    return f"{label:{_LABEL}}", text
+
+
+def _wrap(line: Line, width: int) -> str:
+    start = f"  {line[0]}"
+    lines = textwrap.wrap(printable(line[1]), max(width - len(start), 24), break_on_hyphens=False)
+    return start + f"\n{' ' * len(start)}".join(lines)
+
+
+def _camel(values: Any) -> dict[str, Any]:
+    return {to_camel(name): value for name, value in vars(values).items()}

@@ -1,0 +1,93 @@
+"""What is known about a model, whether a cluster or a server told it. Times are in seconds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic.alias_generators import to_snake
+
+from jitney_core.control.verdict import METRICS_UNAVAILABLE, Verdict
+from jitney_core.spec import Spec
+from jitney_core.spec.status import LastDecision
+from jitney_core.spec.tuning import Levers
+
+
+class ExplainError(Exception):
+    """Its text says what is wrong and what to do."""
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """Why the model is not ready, or is stalled."""
+
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Goal:
+    """One time that an objective can bound, at the objective's percentile."""
+
+    field: str  # of spec.objective, as a manifest spells it
+    measured: float | None = None
+    limit: float | None = None
+    derived: bool = False
+
+    @property
+    def label(self) -> str:
+        return to_snake(self.field).replace("_", " ")
+
+    @property
+    def missed(self) -> bool:
+        return bool(self.limit and self.measured and self.measured > self.limit)
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Recent traffic. None is unknown: a status holds less than a metrics page."""
+
+    span: str  # what they cover, to follow "Where the time goes"
+    requests_per_second: float
+    window_wait: float = 0.0  # this and the next three are means
+    backlog_wait: float = 0.0
+    compute: float = 0.0
+    outside_model: float | None = None
+    batch_size: float | None = None
+    max_batch_size: int | None = None
+    fixed_cost_share: float | None = None  # of a batch's time: what larger batches save
+    capacity_per_replica: float | None = None
+    replicas_needed: int | None = None
+    shed: int = 0
+    cache_hit_rate: float | None = None
+    kv_cache_usage: float | None = None
+    preemptions: int | None = None
+    forecast: Mapping[float, float] = field(default_factory=dict)  # p95 latency under each queue delay
+
+    @property
+    def total(self) -> float:
+        return self.window_wait + self.backlog_wait + self.compute + (self.outside_model or 0.0)
+
+
+@dataclass(frozen=True)
+class Situation:
+    name: str
+    where: str
+    # A pod is told neither its objective nor its spec's bounds, so there `spec` holds only defaults.
+    source: Literal["cluster", "server", "pod"]
+    spec: Spec
+    blocker: Blocker | None = None
+    verdict: Verdict = METRICS_UNAVAILABLE
+    task: str | None = None
+    on_gpu: bool = False
+    goals: tuple[Goal, ...] = ()  # the time to respond comes first
+    figures: Figures | None = None
+    levers: Levers | None = None
+    replicas: int = 1
+    ready_replicas: int = 1
+    decisions: tuple[LastDecision, ...] = ()  # the oldest first
+    notes: tuple[str, ...] = ()
+    kubectl: tuple[str, ...] = ()  # the options that reach the same cluster and namespace
+
+    @property
+    def generates(self) -> bool:
+        return any(goal.field == "timeToFirstToken" for goal in self.goals)

@@ -1,0 +1,105 @@
+"""A situation from a BatchedModel and its Events."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from jitney.explain.situation import Blocker, Figures, Goal, Situation
+from jitney_core.control.verdict import METRICS_UNAVAILABLE, Verdict
+from jitney_core.spec import BatchedModel, Spec
+from jitney_core.spec.status import Condition, LastDecision, Measured, Status, TuningInForce
+from jitney_core.spec.tuning import Levers
+from jitney_core.spec.units import parse_duration
+
+Json = dict[str, Any]
+
+_DECISIONS = ("ScaledUp", "ScaledDown", "Raised", "Lowered")
+
+
+def situation_of(model: BatchedModel, events: Sequence[Json]) -> Situation:
+    """Raises ValueError for a status that Jitney's operator did not write."""
+    status = Status.model_validate(model.status, extra="ignore")
+    conditions = {condition.type: condition for condition in status.conditions}
+    verdict = METRICS_UNAVAILABLE
+    if met := conditions.get("ObjectiveMet"):
+        verdict = Verdict({"True": True, "False": False}.get(met.status), met.reason, met.message)
+    is_stale = status.observed_generation not in (None, model.metadata.generation)
+    return Situation(
+        name=model.name,
+        where=f"in namespace {model.metadata.namespace}",
+        source="cluster",
+        spec=model.spec,
+        blocker=_blocker(conditions),
+        verdict=verdict,
+        task=status.task,
+        on_gpu=bool(model.spec.resources.gpus),
+        goals=_goals(status),
+        figures=_figures(status.measured, model.spec, verdict) if status.measured else None,
+        levers=_levers(status.tuning) if status.tuning else None,
+        replicas=status.replicas or 0,
+        ready_replicas=status.ready_replicas or 0,
+        decisions=_decisions(events, status.last_decision),
+        notes=("The operator has not yet seen the latest spec, so this describes an earlier one.",)
+        * is_stale,
+    )
+
+
+def _blocker(conditions: dict[str, Condition]) -> Blocker | None:
+    if not (ready := conditions.get("Ready")):
+        return Blocker("NoStatus", "the operator has not reported on this model")
+    if (stalled := conditions.get("Stalled")) and stalled.status == "True":
+        return Blocker(stalled.reason, stalled.message)
+    return None if ready.status == "True" else Blocker(ready.reason, ready.message)
+
+
+def _goals(status: Status) -> tuple[Goal, ...]:
+    limits, measured = (part.written() if part else {} for part in (status.objective, status.measured))
+    fields = ("timeToFirstToken", "timePerOutputToken") if status.scheduler == "continuous" else ("latency",)
+    derived = limits.get("derived", [])
+    return tuple(Goal(f, _seconds(measured.get(f)), _seconds(limits.get(f)), f in derived) for f in fields)
+
+
+def _figures(measured: Measured, spec: Spec, verdict: Verdict) -> Figures:
+    rate, capacity = measured.requests_per_second, measured.capacity_per_replica
+    needed = math.ceil(rate / capacity) if capacity else None
+    return Figures(
+        span="lately",
+        requests_per_second=rate,
+        window_wait=_seconds(measured.window_wait) or 0.0,
+        backlog_wait=_seconds(measured.backlog_wait) or 0.0,
+        compute=_seconds(measured.compute) or 0.0,
+        batch_size=measured.batch_size,
+        max_batch_size=spec.batching.max_batch_size,
+        capacity_per_replica=capacity,
+        # The status has these two counts only in the verdict's words.
+        replicas_needed=_count("replicas are needed", verdict) or needed,
+        shed=_count("requests were shed", verdict),
+        cache_hit_rate=measured.cache_hit_rate,
+    )
+
+
+def _levers(tuning: TuningInForce) -> Levers:
+    delay = parse_duration(tuning.queue_delay)
+    return Levers(delay, bool(tuning.regroup), tuning.instances or 1, tuning.prefill_budget or 0)
+
+
+def _decisions(events: Sequence[Json], last: LastDecision | None) -> tuple[LastDecision, ...]:
+    decisions = [
+        LastDecision(time=event["lastTimestamp"], reason=event["reason"], message=event.get("message", ""))
+        for event in events
+        if event.get("reason", "").endswith(_DECISIONS) and event.get("lastTimestamp")
+    ]
+    # Events expire within an hour, and the status keeps the latest for good.
+    if last and last not in decisions:
+        decisions.append(last)
+    return tuple(sorted(decisions, key=lambda decision: (decision.time, decision == last)))
+
+
+def _seconds(duration: str | None) -> float | None:
+    return None if duration is None else parse_duration(duration)
+
+
+def _count(words: str, verdict: Verdict) -> int:
+    found = re.search(rf"(\d[\d,]*) {words}", verdict.message)
+    return int(found[1].replace(",", "")) if found else 0

@@ -1,0 +1,184 @@
+"""A real API server. The tests write the status and the Events; `tests/e2e` has the operator's own."""
+
+import json
+import shlex
+import socket
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from jitney.explain import command
+from tests.cli.explain.running import explain, refusal, report
+
+CRD = Path(__file__).parents[3] / "crds/batchedmodels.yaml"
+SPACE = "explain"
+TIME = "2020-01-01T00:00:0{}Z"
+VERDICT = "p95 latency is 2s against 250ms, and 1,024 requests were shed: 5 replicas are needed"
+SCALED = {"time": TIME.format(2), "reason": "ScaledUp", "message": "1 → 2 replicas"}
+
+
+def condition(kind, status, reason, message=""):
+    fixed = {"lastTransitionTime": TIME.format(0), "observedGeneration": 1}
+    return {"type": kind, "status": status, "reason": reason, "message": message, **fixed}
+
+
+OVERLOADED = {
+    "observedGeneration": 1,
+    "conditions": [
+        condition("Ready", "True", "Serving"),
+        condition("ObjectiveMet", "False", "AtMaxReplicas", VERDICT),
+    ],
+    "scheduler": "dynamic",
+    "objective": {"latency": "250ms", "percentile": 95},
+    "replicas": 2,
+    "readyReplicas": 2,
+    "tuning": {"queueDelay": "1.5ms"},
+    "measured": {
+        "requestsPerSecond": 900,
+        "capacityPerReplica": 250,
+        "backlogWait": "1.2s",
+        "compute": "80ms",
+        "latency": "2s",
+    },
+    "lastDecision": SCALED,
+}
+
+
+class Space:
+    def __init__(self, plane, folder):
+        self._plane, self._folder = plane, folder
+
+    def kubectl(self, *arguments, stdin=None):
+        return self._plane.kubectl(f"--namespace={SPACE}", *arguments, stdin=stdin)
+
+    def create(self, body):
+        return json.loads(self.kubectl("create", "-f-", "-ojson", stdin=json.dumps(body)))
+
+    def model(self, name, status=None):
+        spec = {"model": {"uri": "hf://org/name"}, "scaling": {"maxReplicas": 2}}
+        body = {"apiVersion": "jitney.dev/v1alpha1", "kind": "BatchedModel", "metadata": {"name": name}}
+        model = self.create(body | {"spec": spec})
+        if status:
+            self.kubectl(
+                "patch",
+                "bm",
+                name,
+                "--subresource=status",
+                "--type=merge",
+                "-p",
+                json.dumps({"status": status}),
+            )
+        return model["metadata"]["uid"]
+
+    def event(self, name, uid, time, reason, message):
+        about = {"kind": "BatchedModel", "name": name, "namespace": SPACE, "uid": uid}
+        body = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"generateName": "e-"},
+            "involvedObject": about,
+        }
+        self.create(body | {"lastTimestamp": time, "reason": reason, "message": message})
+
+    def user(self, name, **verbs):
+        """The option for a kubeconfig with just these rights, and this namespace as its default."""
+        self.kubectl("create", "serviceaccount", name)
+        for resource, verb in verbs.items():
+            role = f"{name}-{resource}"
+            self.kubectl("create", "role", role, f"--verb={verb}", f"--resource={resource}")
+            self.kubectl("create", "rolebinding", role, f"--role={role}", f"--serviceaccount={SPACE}:{name}")
+        return self.kubeconfig(name, token=self.kubectl("create", "token", name).strip())
+
+    def kubeconfig(self, name, **changes):
+        replace(self._plane.admin, **{"namespace": SPACE} | changes).write(self._folder / name)
+        return f"--kubeconfig={self._folder / name}"
+
+
+@pytest.fixture(scope="module")
+def space(control_plane, tmp_path_factory):
+    control_plane.kubectl("apply", "-f", CRD)
+    control_plane.kubectl("wait", "--for=condition=Established", "-f", CRD)
+    control_plane.kubectl("create", "namespace", SPACE)
+    space = Space(control_plane, tmp_path_factory.mktemp("users"))
+    uid = space.model("busy", OVERLOADED)
+    space.event("busy", uid, **SCALED)
+    space.event("busy", uid, TIME.format(1), "DelayRaised", "0s → 1.5ms")
+    space.event("busy", uid, TIME.format(0), "Serving", "ready replicas: 1")
+    space.event("busy", "a-deleted-namesake", TIME.format(0), "ScaledDown", "9 → 1 replicas")
+    return space
+
+
+def test_the_right_to_read_the_model_and_its_events_is_enough(space):
+    found = report("bm/busy", space.user("reader", batchedmodels="get", events="list"))
+    assert [decision["reason"] for decision in found["decisions"]] == ["DelayRaised", "ScaledUp"]
+    assert found["objective"] == [{"field": "latency", "measured": 2, "limit": 0.25, "derived": False}]
+    assert (found["measured"]["backlogWait"], found["measured"]["shed"]) == (1.2, 1024)
+    assert found["advice"]["settings"] == {"scaling.maxReplicas": 5}
+
+
+def test_the_advised_command_works_as_printed(space, control_plane):
+    space.model("patched", OVERLOADED)
+    admin = space.kubeconfig("elsewhere", namespace="default")
+    (line,) = (
+        line for line in explain("patched", "-n", SPACE, admin).stdout.splitlines() if "kubectl" in line
+    )
+    control_plane.kubectl(*shlex.split(line)[1:])
+    assert space.kubectl("get", "bm/patched", "-ojsonpath={.spec.scaling.maxReplicas}") == "5"
+    assert "not yet seen the latest spec" in explain("patched", "-n", SPACE, admin).stdout
+
+
+def test_without_events_the_status_gives_the_last_decision(space):
+    user = space.user("narrow", batchedmodels="get")
+    found = report("busy", user)
+    assert found["decisions"] == [SCALED]
+    assert "may not list Events" in found["notes"][0]
+    assert refusal("absent", user) == "namespace explain has no model absent; check the name and --namespace"
+
+
+def test_a_model_that_is_stalled_or_unreported(space):
+    stalled = [
+        condition("Ready", "True", "Serving"),
+        condition("Stalled", "True", "NoSpareGPU", "none is free"),
+    ]
+    space.model("stalled", OVERLOADED | {"conditions": stalled})
+    space.model("new")
+    admin = space.kubeconfig("admin")
+    assert "is stalled (NoSpareGPU)" in explain("stalled", admin).stdout
+    assert "Check that the operator is running" in explain("new", admin).stdout
+
+
+def test_a_missing_model_lists_those_that_exist(space):
+    assert "no model bussy; try busy" in refusal("bussy", space.user("lister", batchedmodels="get,list"))
+    assert "try busy -n explain" in refusal("busy", "-n", "kube-system", space.kubeconfig("admin"))
+
+
+def test_each_refusal_of_the_cluster_is_one_line(space):
+    assert "ask for `get` on batchedmodels.jitney.dev" in refusal("busy", space.user("nobody"))
+    assert "log in again" in refusal("busy", space.kubeconfig("expired", token="expired"))
+    assert "give --context one of: local" in refusal("busy", "--context=prod", space.kubeconfig("admin"))
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        down = space.kubeconfig("down", server=f"https://127.0.0.1:{held.getsockname()[1]}")
+        assert "cannot reach the cluster" in refusal("busy", down)
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        (None, "there is no kubeconfig at"),
+        ("", "file is empty"),
+        ("token: [secret", "is not a kubeconfig"),
+        ("kind: Config", "has no current context"),
+    ],
+)
+def test_a_kubeconfig_that_is_of_no_use(tmp_path, content, problem):
+    if content is not None:
+        (tmp_path / "config").write_text(content)
+    assert problem in refusal("busy", "--kubeconfig", tmp_path / "config")
+
+
+def test_a_missing_client_names_its_extra(monkeypatch, tmp_path):
+    monkeypatch.setattr(command, "find_spec", lambda name: None)
+    with pytest.raises(SystemExit, match=r"jitney\[operator\]"):
+        command.explain("busy", None, None, str(tmp_path / "config"), watch=False, in_json=False)
