@@ -125,7 +125,7 @@ class EngineClient:
         if self._failure:
             raise UnavailableError(str(self._failure))
         call = self._calls[request.id] = Call(request.id)
-        self.recorder.offered()
+        self.recorder.offered(request)
         self.send(request)
         try:
             yield call

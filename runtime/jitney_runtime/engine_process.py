@@ -5,11 +5,14 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 
 class EngineProcess:
     def __init__(self) -> None:
+        # The server has only been importing so far, so its CPU time is about its age.
+        self.server_started = time.monotonic() - time.process_time()
         self.socket, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(

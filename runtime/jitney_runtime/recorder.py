@@ -5,8 +5,11 @@ from dataclasses import asdict
 
 from prometheus_client import Gauge
 
-from jitney_core.control.cost import CostFit
-from jitney_runtime.engine.messages import Batch, Ready, State, Timing
+from jitney_core.control.cost import CostFit, CostModel
+from jitney_core.control.forecast import DelayForecast
+from jitney_core.scheduling.batching import BatchRule
+from jitney_core.spec.tuning import Tuning
+from jitney_runtime.engine.messages import Batch, Embed, Generate, Ready, Request, State, Timing, Tune
 from jitney_runtime.metrics import Metrics
 
 # A handler cannot be warmed up, since its inputs are unknown: its first batches stand in.
@@ -22,18 +25,31 @@ class Recorder:
         self._fit_is_stale = False
         self._warmup_left = 0
         self._last_arrival: float | None = None
+        self._cost = CostModel()
+        self._forecast = DelayForecast()
+        self._tuning = Tuning()
+        self._max_instances = 1
+        self._state: State | None = None
+        self._active_seconds = 0.0
 
     def page(self) -> bytes:
-        # Solving the fit takes a millisecond, so it waits for a reader.
+        # Solving the fit takes a millisecond and a forecast several, so they wait for a reader.
         if self._fit_is_stale:
-            self._export_fit(self.metrics.cost)
+            self._cost = self._export_fit(self.metrics.cost)
             self._fit_is_stale = False
+        if self._state:
+            self._export_state(self._state)
+            self._export_forecast(self._state)
         return self.metrics.page()
 
     def ready(self, ready: Ready, model: str, revision: str, task: str, scheduler: str) -> None:
         self.metrics.model_info.labels(model, revision, task, scheduler, ready.device, ready.dtype).set(1)
-        self.metrics.max_batch_size.set(ready.max_batch_size)
-        self.metrics.max_batch_tokens.set(ready.max_batch_tokens)
+        self._state = State(
+            0, ready.max_batch_size, ready.max_batch_tokens, 0, instance_ceiling=ready.max_instances
+        )
+        self._max_instances = ready.max_instances
+        self.metrics.max_context_tokens.set(ready.max_context_tokens)
+        self.metrics.kv_cache_tokens.set(ready.kv_cache_tokens)
         self.metrics.kernel_fallbacks.set(len(ready.kernel_fallbacks))
         for batch in ready.warmup:
             self._learn(batch)
@@ -41,6 +57,14 @@ class Recorder:
             self._export_fit(self.metrics.warmup_cost)
         else:
             self._warmup_left = _HANDLER_WARMUP_BATCHES
+
+    def tuned(self, tuning: Tuning, in_force: Tune) -> None:
+        self._tuning = tuning
+        metrics = self.metrics
+        metrics.tuning_version.set(tuning.version)
+        metrics.batch_window.set(in_force.queue_delay)
+        metrics.regrouping.set(in_force.regroup)
+        metrics.prefill_budget.set(in_force.prefill_budget)
 
     def ran(self, batch: Batch) -> None:
         metrics = self.metrics
@@ -57,15 +81,16 @@ class Recorder:
                 self._export_fit(metrics.warmup_cost)
 
     def state(self, state: State) -> None:
-        metrics = self.metrics
-        metrics.queue_depth.set(state.queue_depth)
-        metrics.max_batch_size.set(state.max_batch_size)
-        metrics.max_batch_tokens.set(state.max_batch_tokens)
-        metrics.device_memory.set(state.memory_bytes)
-        metrics.kv_cache_usage.set(state.kv_cache_usage)
+        self._state = state
+        for gap in state.return_gaps:
+            self.metrics.return_gap.observe(gap)
 
-    def offered(self) -> None:
+    def offered(self, request: Request) -> None:
         now = time.monotonic()
+        rows, tokens = _size(request)
+        self._forecast.arrived(now, rows, tokens)
+        if tokens:
+            self.metrics.prompt_length.observe(tokens)
         if self._last_arrival is not None:
             self.metrics.arrival_gap.observe(now - self._last_arrival)
         self._last_arrival = now
@@ -101,6 +126,35 @@ class Recorder:
         self._fit.add(batch.rows, batch.tokens, batch.context_tokens, batch.seconds)
         self._fit_is_stale = True
 
-    def _export_fit(self, gauge: Gauge) -> None:
-        for term, seconds in asdict(self._fit.model()).items():
+    def _export_fit(self, gauge: Gauge) -> CostModel:
+        cost = self._fit.model()
+        for term, seconds in asdict(cost).items():
             gauge.labels(term).set(seconds)
+        return cost
+
+    def _export_state(self, state: State) -> None:
+        metrics = self.metrics
+        metrics.queue_depth.set(state.queue_depth)
+        metrics.max_batch_size.set(state.max_batch_size)
+        metrics.max_batch_tokens.set(state.max_batch_tokens)
+        metrics.device_memory.set(state.memory_bytes)
+        metrics.kv_cache_usage.set(state.kv_cache_usage)
+        metrics.instances.set(state.instances)
+        metrics.max_instances.set(min(self._max_instances, state.instance_ceiling))
+        metrics.device_active.inc(state.active_seconds - self._active_seconds)
+        self._active_seconds = state.active_seconds
+
+    def _export_forecast(self, state: State) -> None:
+        tuning, gauge = self._tuning, self.metrics.delay_forecast
+        preferred = tuple(size for size in tuning.preferred_batch_sizes if size <= state.max_batch_size)
+        bounds = BatchRule(state.max_batch_size, state.max_batch_tokens, preferred, tuning.max_queue_delay)
+        gauge.clear()
+        for delay, seconds in self._forecast.latencies(self._cost, bounds).items():
+            gauge.labels(repr(delay)).set(seconds)
+
+
+def _size(request: Request) -> tuple[int, int]:
+    """Its rows and its prompt tokens."""
+    if isinstance(request, Embed):
+        return len(request.texts), sum(map(len, request.texts))
+    return (1, len(request.prompt)) if isinstance(request, Generate) else (request.rows, 0)

@@ -46,6 +46,8 @@ class Service:
         self.worker: Worker | None = None
         self._spec = settings.model.spec
         self._tuning = tuning_for(self._spec, Levers(), version=0)
+        self._max_batch_tokens = 0
+        self._process_started = process.server_started
         self._engine = EngineClient(process, self.recorder, settings.engine_timeout)
         uri = self._spec.model.uri or ""
         self.hub_id = uri.removeprefix("hf://") if uri.startswith("hf://") else None
@@ -66,12 +68,20 @@ class Service:
         self._tuning = tuning
         if not self.loaded.is_set():
             return
-        delay = min(tuning.queue_delay, tuning.max_queue_delay)
-        self._engine.send(Tune(delay, tuning.max_queue_size, tuning.preferred_batch_sizes))
+        # Only the continuous scheduler has a prefill budget, and only the dynamic one regroups.
+        continuous = isinstance(self.worker, Generator)
+        tune = Tune(
+            min(tuning.queue_delay, tuning.max_queue_delay),
+            tuning.max_queue_size,
+            tuning.preferred_batch_sizes,
+            regroup=tuning.regroup and not continuous,
+            instances=tuning.instances,
+            prefill_budget=min(tuning.prefill_budget, self._max_batch_tokens) if continuous else 0,
+        )
+        self._engine.send(tune)
         if self.cache:
             self.cache.tune(tuning.cache_ttl, tuning.cache_min_similarity)
-        self.recorder.metrics.batch_window.set(delay)
-        self.recorder.metrics.tuning_version.set(tuning.version)
+        self.recorder.tuned(tuning, tune)
 
     def find(self, model: str | None) -> Worker:
         if model not in (None, self.name, self.hub_id):
@@ -97,6 +107,8 @@ class Service:
         check_scheduler(task, self._spec.scheduler)
         ready, self.worker = await self._start(task, files)
         self.recorder.ready(ready, self.name, files.revision if files else "", task, SCHEDULERS[task])
+        self.recorder.metrics.startup.set(time.monotonic() - self._process_started)
+        self._max_batch_tokens = ready.max_batch_tokens
         self.loaded.set()
         self.tune(self._tuning)
         seconds = time.monotonic() - began
@@ -143,4 +155,5 @@ class Service:
             max_batch_tokens=spec.batching.max_batch_tokens,
             max_context_tokens=spec.generation.max_context_tokens,
             memory_fraction=spec.generation.memory_fraction,
+            instances=self._tuning.instances,
         )

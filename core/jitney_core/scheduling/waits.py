@@ -10,7 +10,7 @@ class Stamp:
 
 
 class WaitClock:
-    """Totals the time that the model was free. What of it passed while a request queued was its window."""
+    """Totals the time that any instance was free. What of it passed while a request queued is its window."""
 
     def __init__(self, now: float) -> None:
         self._free_time = 0.0

@@ -11,9 +11,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import NoReturn
+from functools import partial
 
 from jitney_runtime.engine.channel import Channel, ServerGoneError
+from jitney_runtime.engine.dynamic import DynamicEngine
 from jitney_runtime.engine.engine import Engine, is_out_of_memory
 from jitney_runtime.engine.limits import cpu_quota
 from jitney_runtime.engine.messages import EngineConfig
@@ -25,7 +26,7 @@ log = logging.getLogger("jitney_runtime.engine")
 HEARTBEAT_SECONDS = 0.5
 
 
-def main() -> NoReturn:
+def main() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s engine: %(message)s")
     logging.getLogger("jitney_runtime").setLevel(logging.INFO)
     # Read by the numeric libraries when they load, a handler's included.
@@ -42,6 +43,8 @@ def _serve(channel: Channel) -> None:
     # Reading starts before the model loads, so that a server that dies meanwhile leaves no orphan.
     _in_background(channel, lambda: _read(channel, started))
     engine, ready = STARTERS[config.task](config, channel.send)
+    if isinstance(engine, DynamicEngine):
+        engine.staff(config.instances, partial(_in_background, channel))
     gc.collect()
     gc.freeze()  # or every full collection would walk the libraries' objects in the middle of a step
     channel.send([ready])
@@ -68,10 +71,10 @@ def _in_background(channel: Channel, work: Callable[[], None]) -> None:
     threading.Thread(target=_exit_on_failure, args=(channel, Reason.ENGINE_FAILED, work), daemon=True).start()
 
 
-def _exit_on_failure(channel: Channel, reason: Reason, work: Callable[[], None]) -> NoReturn:
-    """Any thread's end is the process's: `os._exit`, since another may be deep in the model."""
+def _exit_on_failure(channel: Channel, reason: Reason, work: Callable[[], None]) -> None:
+    """Any thread's failure is the process's end: `os._exit`, since another may be deep in the model."""
     try:
-        work()
+        return work()
     except ServerGoneError:
         # Nobody is left to end the processes that a handler started, which are in this one's group.
         os.killpg(os.getpid(), signal.SIGKILL)

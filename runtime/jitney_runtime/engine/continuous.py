@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from jitney_core.scheduling.sequence import Sequence
 from jitney_core.scheduling.tokens import Plan, TokenScheduler
+from jitney_core.scheduling.waits import Stamp
 from jitney_runtime.engine.engine import Clock, Device, Emit, Engine, is_out_of_memory
 from jitney_runtime.engine.messages import Batch, Failed, Finished, Generate, Request, Sampling, State, Tokens
 from jitney_runtime.engine.runner import Launched, Runner
@@ -43,6 +44,14 @@ class ContinuousEngine(Engine):
         self._samplings: dict[int, Sampling] = {}
         self._in_flight: _InFlight | None = None
         self._last_step_ended = clock()
+        self._busy_since: float | None = None
+
+    def run(self) -> None:
+        while True:
+            if not self.step():
+                with self._lock:
+                    if (wait := self._time_to_next_batch()) != 0:
+                        self._turn.wait(wait)
 
     def step(self) -> bool:
         with self._lock:
@@ -77,6 +86,7 @@ class ContinuousEngine(Engine):
         with self._lock:
             # A step that was launched early began only when the one before it ended.
             began, self._last_step_ended = max(step.started, self._last_step_ended), self._clock()
+            self._activity.ran(self._last_step_ended - began)
             self._outbox.append(
                 Batch(
                     "step",
@@ -126,6 +136,23 @@ class ContinuousEngine(Engine):
                         self._flush()
             self._land()
 
+    def _mark_busy(self) -> Stamp:
+        if self._busy_since is None:
+            self._activity.resume()
+        self._busy_since = now = self._clock()
+        self._waits.mark_busy(now)
+        return self._waits.stamp(now)
+
+    def _mark_free(self) -> None:
+        self._busy_since = None
+        self._waits.mark_free(self._clock())
+
+    def _retune(self) -> None:
+        self._scheduler.prefill_budget = self._tune.prefill_budget
+
+    def _wake(self) -> None:
+        self._turn.notify()
+
     def _enqueue(self, request: Request) -> None:
         assert isinstance(request, Generate)
         capacity = self._capacity
@@ -157,7 +184,7 @@ class ContinuousEngine(Engine):
         oldest = next(iter(self._queued.values()))
         return max(0, oldest.time + self._tune.queue_delay - self._clock())
 
-    def _state(self, busy_for: float) -> State:
+    def _state(self) -> State:
         scheduler = self._scheduler
         return State(
             len(self._queued),
@@ -165,5 +192,6 @@ class ContinuousEngine(Engine):
             scheduler.max_tokens,
             self._memory,
             scheduler.pool.usage,
-            busy_for,
+            busy_for=0.0 if self._busy_since is None else self._clock() - self._busy_since,
+            active_seconds=self._activity.seconds,
         )

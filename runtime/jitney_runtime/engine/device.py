@@ -1,11 +1,14 @@
 """Where the model runs, and in what precision."""
 
+from dataclasses import replace
 from functools import partial
 
 import torch
 
+from jitney_runtime.engine.activity import Activity, GpuActivity
 from jitney_runtime.engine.engine import HOST, Device
 from jitney_runtime.engine.limits import cpu_quota
+from jitney_runtime.engine.nvml import open_utilization
 from jitney_runtime.errors import FatalError, Reason
 
 
@@ -36,6 +39,32 @@ def choose_dtype(wanted: str, device: torch.device) -> torch.dtype:
 
 def probes_of(device: torch.device) -> Device:
     if device.type != "cuda":
-        return HOST
-    # Synchronizing raises after a fault that has broken the CUDA context, which only a restart mends.
-    return Device(partial(torch.cuda.memory_reserved, device), partial(torch.cuda.synchronize, device))
+        return replace(HOST, share=partial(_share_threads, torch.get_num_threads()))
+    return Device(
+        partial(torch.cuda.memory_reserved, device),
+        # Synchronizing raises after a fault that has broken the CUDA context, which only a restart mends.
+        check_alive=partial(torch.cuda.synchronize, device),
+        activity=partial(_gpu_activity, device),
+        enter=partial(_take_a_stream, device),
+    )
+
+
+def _share_threads(alone: int, instances: int) -> None:
+    """Each instance has its own team, and teams that together exceed the quota spin against each other."""
+    # A thread's first call to torch resets its count to the one set last, so that call must come first.
+    current = torch.get_num_threads()
+    wanted = alone if instances == 1 else max(1, min(alone, cpu_quota() // instances))
+    if wanted != current:
+        torch.set_num_threads(wanted)
+
+
+def _gpu_activity(device: torch.device) -> Activity:
+    utilization = open_utilization(str(torch.cuda.get_device_properties(device).uuid))
+    return GpuActivity(utilization) if utilization else Activity()
+
+
+def _take_a_stream(device: torch.device) -> None:
+    torch.cuda.set_device(device)
+    stream = torch.cuda.Stream(device)
+    stream.wait_stream(torch.cuda.default_stream(device))  # the weights were written there
+    torch.cuda.set_stream(stream)

@@ -1,14 +1,18 @@
 """The dynamic engine: whole requests wait briefly for company, then run to completion as one batch."""
 
 import logging
+import math
+import threading
 import time
 from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from jitney_core.scheduling.batching import BatchRule, next_batch
-from jitney_runtime.engine.engine import Clock, Device, Emit, Engine, is_out_of_memory
+from jitney_core.scheduling.batching import BatchRule, Cut, next_batch
+from jitney_core.scheduling.regrouping import Regrouping
+from jitney_runtime.engine.engine import Clock, Device, Emit, Engine, Spawn, is_out_of_memory
+from jitney_runtime.engine.instances import Instance, Instances
 from jitney_runtime.engine.messages import Batch, Failed, Finished, Request, State
 from jitney_runtime.engine.workloads import Piece, Workload
 
@@ -21,7 +25,7 @@ class _Job:
     arrived: float
     pieces: list[Piece]
     offered: int = 0  # how many of the pieces have been put in the queue
-    results: list[Any] = field(default_factory=list)
+    results: dict[int, Any] = field(default_factory=dict)  # by piece, since instances end in any order
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +38,18 @@ class _Entry:
     arrived: float
 
 
+@dataclass(frozen=True)
+class _Retry:
+    """A batch that ran out of memory while `instances` were in force. It runs again with no other."""
+
+    entries: list[_Entry]
+    trigger: str
+    instances: int
+
+
 class DynamicEngine(Engine):
+    """The thread that calls `run` or `step` is the first instance. `staff` allows more."""
+
     def __init__(
         self, workload: Workload, bounds: BatchRule, emit: Emit, device: Device, clock: Clock = time.monotonic
     ) -> None:
@@ -43,62 +58,132 @@ class DynamicEngine(Engine):
         self._bounds = bounds
         self._queue: deque[_Entry] = deque()
         self._jobs: dict[int, _Job] = {}
+        self._first = Instance(workload, self._turn, sharing=1)
+        self._instances = Instances(self._first)
+        self._spawn: Spawn | None = None
+        self._retries: deque[_Retry] = deque()
+        self._regrouping = Regrouping()
+        self._batch_ended: float | None = None
+        self._return_gaps: list[float] = []
+
+    def staff(self, instances: int, spawn: Spawn) -> None:
+        """Waits until these instances have loaded. They and any later ones get their threads from `spawn`."""
+        with self._lock:
+            self._spawn, self._tune = spawn, replace(self._tune, instances=instances)
+            self._retune()
+            self._turn.wait_for(lambda: not self._instances.loading)
+
+    def run(self) -> None:
+        self._work(self._first)
 
     def step(self) -> bool:
+        return self._step(self._first)
+
+    def _work(self, instance: Instance) -> None:
+        while True:
+            if not self._step(instance):
+                with self._lock:
+                    if instance is not self._free:
+                        instance.turn.wait()
+                    elif (wait := self._time_to_next_batch()) is None or wait > 0:
+                        self._waits.mark_free(self._clock())  # its turn may have come since the step
+                        instance.turn.wait(wait)
+
+    def _step(self, instance: Instance) -> bool:
         with self._lock:
-            cut = next_batch(self._queue, self._rule, self._clock())
-            if cut is None:
-                self._mark_free()
+            if instance is not self._free:
                 return False
-            now = self._mark_busy()
-            entries = [self._queue.popleft() for _ in range(cut.count)]
-            for entry in entries:
-                self._start(entry.job.id, now)
-                if entry.index + 1 == entry.job.offered:
-                    self._offer(entry.job)
-            self._flush()
-        self._run(entries, cut.trigger)
+            retry = self._retries[0] if self._retries else None
+            if retry:
+                entries, trigger = retry.entries, retry.trigger
+            elif cut := self._next_batch(self._clock()):
+                entries, trigger = self._take(cut.count), cut.trigger
+            else:
+                self._waits.mark_free(self._clock())
+                return False
+            self._occupy(instance)
+            sharing = self._instances.in_force
+        if instance.sharing != sharing:
+            instance.sharing = sharing
+            self._device.share(sharing)
+        if retry:
+            self._run_alone(instance, retry)
+        else:
+            self._run(instance, entries, trigger, crowd=sharing)
+        with self._lock:
+            instance.busy_since = None
+            self._wake()
         return True
 
-    def _run(self, entries: list[_Entry], trigger: str) -> bool:
+    def _take(self, count: int) -> list[_Entry]:
+        now = self._waits.stamp(self._clock())
+        entries = [self._queue.popleft() for _ in range(count)]
+        for entry in entries:
+            self._start(entry.job.id, now)
+            if entry.index + 1 == entry.job.offered:
+                self._offer(entry.job)
+        return entries
+
+    def _occupy(self, instance: Instance) -> None:
+        if not self._instances.starts:
+            self._activity.resume()
+        instance.busy_since = self._clock()
+        self._wake()
+        self._flush()
+
+    def _run(self, instance: Instance, entries: list[_Entry], trigger: str, crowd: int) -> bool:
         """Halves a batch that fails until the request at fault is alone, so that no other fails with it.
 
-        Returns whether every entry got its result.
+        `crowd` batches may be in flight, this one included. Returns whether every entry got its result.
         """
         started = self._clock()
         try:
-            results, padding = self._workload.run(
+            results, padding = instance.workload.run(
                 [entry.job.pieces[entry.index].payload for entry in entries]
             )
         except Exception as error:
             self._device.check_alive()
+            out_of_memory = is_out_of_memory(error)
+            if out_of_memory and crowd > 1:
+                with self._lock:
+                    self._retries.append(_Retry(entries, trigger, crowd))
+                return False
             if len(entries) == 1:
                 with self._lock:
                     self._blame(entries[0].job.id, error)
                 return False
-            out_of_memory = is_out_of_memory(error)
         else:
-            rows, tokens = _totals(entries)
+            batch = Batch(trigger, *_totals(entries), self._clock() - started, padding_tokens=padding)
             with self._lock:
-                self._outbox.append(
-                    Batch(trigger, rows, tokens, self._clock() - started, padding_tokens=padding)
-                )
-                self._deliver(entries, results)
+                self._deliver(batch, entries, results)
             return True
         # Outside the handler above, whose traceback holds the failed batch's memory.
         middle = len(entries) // 2
-        served = [self._run_again(half, trigger) for half in (entries[:middle], entries[middle:])]
+        halves = (entries[:middle], entries[middle:])
+        served = [self._run_again(instance, half, trigger, crowd) for half in halves]
         # Only then was the size at fault: one request that never fits must not end batching for good.
         if out_of_memory and all(served):
             with self._lock:
                 self._lower_bounds(*_totals(entries))
         return all(served)
 
-    def _run_again(self, entries: list[_Entry], trigger: str) -> bool:
+    def _run_again(self, instance: Instance, entries: list[_Entry], trigger: str, crowd: int) -> bool:
         with self._lock:
             alive = [entry for entry in entries if entry.job.id in self._jobs]
-            self._mark_busy()  # or the parts' times would add up to a hang
-        return bool(alive) and self._run(alive, trigger) and len(alive) == len(entries)
+            instance.busy_since = self._clock()  # or the parts' times would add up to a hang
+        return bool(alive) and self._run(instance, alive, trigger, crowd) and len(alive) == len(entries)
+
+    def _run_alone(self, instance: Instance, retry: _Retry) -> None:
+        bounds = self._bounds
+        served = self._run_again(instance, retry.entries, retry.trigger, crowd=1)
+        with self._lock:
+            self._retries.popleft()
+            # New bounds mean that it had to be split: then its size was at fault, and not its company.
+            if served and self._bounds is bounds:
+                self._instances.ceiling = ceiling = min(self._instances.ceiling, retry.instances - 1)
+                log.warning(
+                    "Batches ran out of memory side by side, so instances are now %d at most", ceiling
+                )
 
     def _blame(self, request_id: int, error: Exception) -> None:
         if request_id in self._jobs:
@@ -117,14 +202,65 @@ class DynamicEngine(Engine):
             self._bounds = replace(self._bounds, max_rows=min(self._bounds.max_rows, rows // 2))
         log.warning("A batch of %d rows ran out of memory, so batches are now half its size at most", rows)
 
-    def _deliver(self, entries: list[_Entry], results: list[Any]) -> None:
+    def _deliver(self, batch: Batch, entries: list[_Entry], results: list[Any]) -> None:
+        self._activity.ran(batch.seconds)
+        self._outbox.append(batch)
+        answered = 0
         for entry, result in zip(entries, results, strict=True):
             job = entry.job
-            job.results.append(result)
+            job.results[entry.index] = result
             if len(job.results) == len(job.pieces) and job.id in self._jobs:
                 del self._jobs[job.id]
-                self._outbox.append(Finished(job.id, self._close(job.id), self._workload.join(job.results)))
+                whole = self._workload.join([job.results[index] for index in range(len(job.pieces))])
+                self._outbox.append(Finished(job.id, self._close(job.id), whole))
+                answered += 1
+        self._batch_ended = self._clock()
+        self._regrouping.answered(answered, self._batch_ended)
         self._flush()
+
+    def _retune(self) -> None:
+        instances = self._instances
+        instances.wanted = self._tune.instances
+        # One at a time, since a handler's `load` may not be safe beside another.
+        if self._spawn and instances.lacking and not instances.loading:
+            instances.loading = True
+            self._spawn(self._join)
+
+    def _join(self) -> None:
+        """A further instance's thread. It loads without the lock, so that the others go on serving."""
+        instances, instance = self._instances, None
+        try:
+            self._device.enter()
+            instance = Instance(self._workload.another(), threading.Condition(self._lock))
+        except Exception as error:
+            self._device.check_alive()
+            log.error(
+                "batching.instances: only %d will run, since one more failed: %s",
+                len(instances.loaded),
+                error,
+            )
+        with self._lock:
+            if instance:
+                instances.loaded.append(instance)
+            else:
+                instances.ceiling = min(instances.ceiling, len(instances.loaded))
+            instances.loading = False
+            self._retune()
+            self._turn.notify()  # for `staff`
+        if instance:
+            self._work(instance)
+
+    def _wake(self) -> None:
+        if instance := self._free:
+            instance.turn.notify()
+        else:
+            self._waits.mark_busy(self._clock())
+
+    def _accept(self, request: Request) -> None:
+        self._regrouping.arrived()
+        if self._batch_ended is not None:
+            self._return_gaps.append(self._clock() - self._batch_ended)
+        super()._accept(request)
 
     def _enqueue(self, request: Request) -> None:
         pieces = self._workload.split(request)
@@ -147,24 +283,40 @@ class DynamicEngine(Engine):
         self._queue = deque(entry for entry in self._queue if entry.job is not job)
 
     @property
-    def _rule(self) -> BatchRule:
+    def _free(self) -> Instance | None:
+        return self._instances.first_free(1 if self._retries else self._instances.in_force)
+
+    def _next_batch(self, now: float) -> Cut | None:
         bounds, tune = self._bounds, self._tune
         preferred = tuple(size for size in tune.preferred_batch_sizes if size <= bounds.max_rows)
-        return BatchRule(bounds.max_rows, bounds.max_tokens, preferred, tune.queue_delay)
+        delay = tune.queue_delay
+        if tune.regroup:
+            preferred, delay = ((), math.inf) if now < self._regrouping.holds_until(delay) else (preferred, 0)
+        return next_batch(self._queue, BatchRule(bounds.max_rows, bounds.max_tokens, preferred, delay), now)
 
     def _time_to_next_batch(self) -> float | None:
+        """None when there is no work at all."""
+        now, delay = self._clock(), self._tune.queue_delay
+        if self._retries or self._next_batch(now):
+            return 0
         if not self._queue:
             return None
-        now = self._clock()
-        return (
-            0
-            if next_batch(self._queue, self._rule, now)
-            else self._queue[0].arrived + self._tune.queue_delay - now
-        )
+        due = self._regrouping.holds_until(delay) if self._tune.regroup else self._queue[0].arrived + delay
+        return due - now
 
-    def _state(self, busy_for: float) -> State:
+    def _state(self) -> State:
+        now, instances = self._clock(), self._instances
+        gaps, self._return_gaps = tuple(self._return_gaps), []
         return State(
-            len(self._queued), self._bounds.max_rows, self._bounds.max_tokens, self._memory, busy_for=busy_for
+            len(self._queued),
+            self._bounds.max_rows,
+            self._bounds.max_tokens,
+            self._memory,
+            busy_for=now - min(instances.starts, default=now),
+            active_seconds=self._activity.seconds,
+            instances=instances.in_force,
+            instance_ceiling=instances.ceiling,
+            return_gaps=gaps,
         )
 
 

@@ -1,4 +1,4 @@
-"""What both schedulers' engines share: a bounded queue that one thread fills while another runs the model."""
+"""What both schedulers' engines share: a bounded queue that one thread fills while others run the model."""
 
 import threading
 import time
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from jitney_core.scheduling.waits import Stamp, WaitClock, window_and_backlog
+from jitney_runtime.engine.activity import Activity, CpuActivity
 from jitney_runtime.engine.limits import resident_memory
 from jitney_runtime.engine.messages import (
     Abort,
@@ -22,6 +23,7 @@ from jitney_runtime.engine.messages import (
 
 Emit = Callable[[list[Event]], None]
 Clock = Callable[[], float]
+Spawn = Callable[[Callable[[], None]], None]  # runs work on a new thread
 
 
 @dataclass(frozen=True)
@@ -30,23 +32,28 @@ class Device:
 
     memory_held: Callable[[], int]
     check_alive: Callable[[], None]
+    activity: Callable[[], Activity] = CpuActivity
+    # These two are called on an instance's thread: as a further one starts, and with each new count.
+    enter: Callable[[], None] = lambda: None
+    share: Callable[[int], None] = lambda instances: None
 
 
 HOST = Device(resident_memory, check_alive=lambda: None)
 
 
 class Engine(ABC):
-    """Subclasses' methods are called with the lock held, except `step`, which takes it around the model."""
+    """Subclasses' private hooks are called with the lock held. `step` takes it around the model."""
 
     def __init__(self, emit: Emit, device: Device, clock: Clock = time.monotonic) -> None:
         self._emit, self._device, self._clock = emit, device, clock
-        self._lock = threading.Condition()
+        self._lock = threading.Lock()
+        self._turn = threading.Condition(self._lock)  # what the thread in `run` waits on
         self._tune = Tune()
         self._waits = WaitClock(clock())
         self._queued: dict[int, Stamp] = {}  # requests that await their first batch, oldest first
         self._started: dict[int, tuple[Stamp, Stamp]] = {}
         self._outbox: list[Event] = []
-        self._busy_since: float | None = None
+        self._activity = device.activity()
         self._memory = device.memory_held()
 
     def submit(self, commands: list[Command]) -> None:
@@ -55,33 +62,33 @@ class Engine(ABC):
             for command in commands:
                 if isinstance(command, Tune):
                     self._tune = command
+                    self._retune()
                 elif isinstance(command, Abort):
                     self._abort(command.id)
                 else:
                     self._accept(command)
             self._flush()
-            self._lock.notify()
+            self._wake()
 
     def heartbeat(self) -> None:
+        self._activity.poll()
         with self._lock:
             self._memory = self._device.memory_held()
             self._flush()
 
+    @abstractmethod
     def run(self) -> None:
-        while True:
-            if not self.step():
-                with self._lock:
-                    wait = self._time_to_next_batch()
-                    if wait is None or wait > 0:
-                        self._lock.wait(wait)
+        """Runs batches for ever."""
 
     @abstractmethod
     def step(self) -> bool:
         """Runs one batch, if one is due."""
 
     @abstractmethod
-    def _time_to_next_batch(self) -> float | None:
-        """None when there is no work at all."""
+    def _retune(self) -> None: ...
+
+    @abstractmethod
+    def _wake(self) -> None: ...
 
     @abstractmethod
     def _enqueue(self, request: Request) -> None:
@@ -91,7 +98,7 @@ class Engine(ABC):
     def _drop(self, request_id: int) -> None: ...
 
     @abstractmethod
-    def _state(self, busy_for: float) -> State: ...
+    def _state(self) -> State: ...
 
     def _accept(self, request: Request) -> None:
         if len(self._queued) >= self._tune.max_queue_size:
@@ -125,18 +132,8 @@ class Engine(ABC):
         self._close(failure.id)
         self._outbox.append(failure)
 
-    def _mark_busy(self) -> Stamp:
-        self._busy_since = now = self._clock()
-        self._waits.mark_busy(now)
-        return self._waits.stamp(now)
-
-    def _mark_free(self) -> None:
-        self._busy_since = None
-        self._waits.mark_free(self._clock())
-
     def _flush(self) -> None:
-        busy_for = 0.0 if self._busy_since is None else self._clock() - self._busy_since
-        events, self._outbox = [*self._outbox, self._state(busy_for)], []
+        events, self._outbox = [*self._outbox, self._state()], []
         self._emit(events)
 
 

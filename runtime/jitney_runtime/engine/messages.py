@@ -30,6 +30,7 @@ class EngineConfig:
     max_context_tokens: int | None = None
     memory_fraction: float = 0.9
     kv_cache_tokens: int | None = None
+    instances: int = 1  # loaded before `Ready`; `Tune` changes the count afterwards
 
 
 # From the server.
@@ -37,11 +38,14 @@ class EngineConfig:
 
 @dataclass(frozen=True, slots=True)
 class Tune:
-    """Live settings. A preferred size above the engine's bound is ignored."""
+    """Live settings. An engine ignores what its scheduler lacks, and a preferred size above its bound."""
 
     queue_delay: float = 0.0
     max_queue_size: int = 1024
     preferred_batch_sizes: tuple[int, ...] = ()
+    regroup: bool = False  # the delay follows a batch's end, and waits only for its callers to return
+    instances: int = 1
+    prefill_budget: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +122,8 @@ class Ready:
     vocabulary_size: int
     warmup: tuple[Batch, ...]  # seeds the cost model; empty for a handler, whose inputs are unknown
     kernel_fallbacks: tuple[str, ...] = ()  # fast kernels that failed their start-up check
+    max_instances: int = 1  # the most that are safe and could help
+    kv_cache_tokens: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,7 +135,11 @@ class State:
     max_batch_tokens: int
     memory_bytes: int
     kv_cache_usage: float = 0.0
-    busy_for: float = 0.0  # how long the batch now running has taken: a hung model shows here
+    busy_for: float = 0.0  # how long the oldest batch in flight has taken: a hung model shows here
+    active_seconds: float = 0.0  # that the device has worked, in all
+    instances: int = 1
+    instance_ceiling: int = 1
+    return_gaps: tuple[float, ...] = ()  # from the latest batch's end to each request since the last State
 
 
 @dataclass(frozen=True, slots=True)

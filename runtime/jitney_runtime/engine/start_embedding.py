@@ -8,12 +8,16 @@ from jitney_core.scheduling.batching import BatchRule
 from jitney_runtime.engine.device import probes_of
 from jitney_runtime.engine.dynamic import DynamicEngine
 from jitney_runtime.engine.engine import Emit
+from jitney_runtime.engine.instances import MOST_INSTANCES
+from jitney_runtime.engine.limits import cpu_quota
 from jitney_runtime.engine.messages import Batch, EngineConfig, Ready
 from jitney_runtime.engine.workloads import Embedding
 from jitney_runtime.models.encoder import Encoder
 
 # Texts and tokens a batch: about where a larger one stops being cheaper by the token.
 DEFAULT_BOUNDS = {"cuda": (512, 16384), "cpu": (32, 1024)}
+# On a GPU, one batch is packed and copied while another computes, and a third would only wait.
+TUNED_INSTANCES = {"cuda": 2, "cpu": 4}
 
 
 @torch.inference_mode()
@@ -24,7 +28,9 @@ def start_embedding(encoder: Encoder, config: EngineConfig, emit: Emit) -> tuple
     # A text above the bound still runs, alone.
     encoder.reserve(max(bounds.max_tokens, encoder.max_tokens), bounds.max_rows)
     warmup = _warm_up(encoder, bounds)
-    engine = DynamicEngine(Embedding(encoder), bounds, emit, probes_of(device))
+    most = _max_instances(encoder)
+    twins = [encoder.twin(graphs=True) for _ in range(1, max(most, min(config.instances, MOST_INSTANCES)))]
+    engine = DynamicEngine(Embedding(encoder, twins), bounds, emit, probes_of(device))
     return engine, Ready(
         device.type,
         str(encoder.dtype).removeprefix("torch."),
@@ -34,7 +40,15 @@ def start_embedding(encoder: Encoder, config: EngineConfig, emit: Emit) -> tuple
         encoder.vocabulary_size,
         warmup,
         encoder.kernels.fallbacks,
+        max_instances=most,
     )
+
+
+def _max_instances(encoder: Encoder) -> int:
+    if not encoder.packed:
+        return 1  # its attention is its own code, which may keep state from one call to the next
+    most = TUNED_INSTANCES[encoder.device.type]
+    return most if encoder.device.type == "cuda" else min(most, cpu_quota())
 
 
 def _warm_up(encoder: Encoder, bounds: BatchRule) -> tuple[Batch, ...]:

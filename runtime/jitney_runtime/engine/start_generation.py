@@ -55,6 +55,7 @@ def start_generation(decoder: Decoder, config: EngineConfig, emit: Emit) -> tupl
         decoder.vocabulary_size,
         warmup,
         decoder.kernels.fallbacks,
+        kv_cache_tokens=pages * PAGE_TOKENS,
     )
 
 

@@ -1,6 +1,6 @@
 """How each kind of run-to-completion request becomes rows of a batch, and results again."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -32,10 +32,14 @@ class Workload(Protocol):
 
     def join(self, results: list[Any]) -> Any: ...
 
+    def another(self) -> "Workload":
+        """One that may run at the same time as this one. Called on the thread that will run it."""
+
 
 class Embedding:
-    def __init__(self, encoder: "Encoder") -> None:
-        self._encoder = encoder
+    def __init__(self, encoder: "Encoder", twins: Iterable["Encoder"] = ()) -> None:
+        """Further instances use `twins` first, and then ones without CUDA graphs."""
+        self._encoder, self._twins = encoder, iter(twins)
 
     def split(self, request: Request) -> list[Piece]:
         assert isinstance(request, Embed)
@@ -50,6 +54,9 @@ class Embedding:
 
     def join(self, results: list[Any]) -> Any:
         return np.stack(results)
+
+    def another(self) -> "Embedding":
+        return Embedding(next(self._twins, None) or self._encoder.twin(graphs=False))
 
 
 class Handling:
@@ -66,6 +73,9 @@ class Handling:
 
     def join(self, results: list[Any]) -> Any:
         return results[0]
+
+    def another(self) -> "Handling":
+        return Handling(self._handler.another())
 
 
 def check_tokens(field: str, tokens: list[int], most: int, vocabulary_size: int) -> None:

@@ -1,5 +1,6 @@
 """A sentence embedding model: packed with no padding where its architecture allows, padded otherwise."""
 
+import copy
 import logging
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -38,6 +39,7 @@ class Encoder:
         self.padding_tokens = 0  # in the latest batch
         self._files, self._backbone = files, backbone
         self.kernels = choose_kernels(ENCODER_KERNELS, self.device, backbone.dtype, heads_of(backbone.config))
+        self._reserved: tuple[int, int] | None = None
         self._packer: Packer | None = None
         self._graphs: Graphs | None = None
         self._forward: Callable[[Layout], Tensor] = self._run_stock
@@ -46,14 +48,24 @@ class Encoder:
         else:
             self.packed = self._stock_can_pack()
             stock.prepare_linears(backbone, few_rows=False)
+            if self.packed:
+                stock.stay_packed(backbone)
 
-    def reserve(self, max_tokens: int, max_texts: int) -> None:
+    def reserve(self, max_tokens: int, max_texts: int, *, graphs: bool = True) -> None:
         """Promises that no batch will be larger, which lets the buffers stay in place for CUDA graphs."""
-        self._packer = Packer(self.device, max_tokens, max_texts)
-        if self.kernels.replayable and isinstance(self._forward, FusedBert):
+        self._reserved = (max_tokens, max_texts)
+        self._packer, self._graphs = Packer(self.device, max_tokens, max_texts), None
+        if graphs and self.kernels.replayable and isinstance(self._forward, FusedBert):
             self._graphs = Graphs(
                 self._forward, self._packer, graph_extents(max_tokens, max_texts, decoder=False)
             )
+
+    def twin(self, *, graphs: bool) -> "Encoder":
+        """The same weights with buffers of its own. Graphs can be recorded only while no batch runs."""
+        twin = copy.copy(self)
+        if self._reserved:
+            twin.reserve(*self._reserved, graphs=graphs)
+        return twin
 
     @torch.inference_mode()
     def embed(self, texts: list[list[int]]) -> NDArray[np.float32]:

@@ -16,6 +16,7 @@ TEXT_TYPES = (str, bytes, np.str_, np.bytes_)
 
 class Handler:
     def __init__(self, reference: str, folder: Path | None, device: str) -> None:
+        self._origin = (reference, folder, device)
         module, _, name = reference.partition(":")
         if folder is not None:
             sys.path.insert(0, str(folder))
@@ -24,6 +25,7 @@ class Handler:
             instance = getattr(importlib.import_module(module), name)()
             self._predict = instance.predict
             instance.load(folder, device)
+            self.thread_safe = getattr(instance, "thread_safe", False) is True
         except BaseException as cause:  # sys.exit too
             traceback.print_exc()
             raise FatalError(
@@ -32,6 +34,10 @@ class Handler:
                 "a class in the model's folder or on PYTHONPATH, with load(folder, device) and "
                 "predict(requests)",
             ) from cause
+
+    def another(self) -> "Handler":
+        """One that another thread may call: an object of its own, unless the class says it needs none."""
+        return self if self.thread_safe else Handler(*self._origin)
 
     def predict(self, requests: list[Tensors]) -> list[Tensors]:
         # Copies, since a failed batch is run again and the handler may have written to its inputs.

@@ -36,6 +36,11 @@ def run_packed(backbone: Any, layout: Layout, attend: Attend, longest: int) -> T
     return hidden
 
 
+def stay_packed(backbone: Any) -> None:
+    """Or a thread that leaves `run_packed` would switch the attention back under one that is still in it."""
+    backbone.config._attn_implementation = IMPLEMENTATION
+
+
 def agrees_with_stock(backbone: Any, run: Callable[[list[list[int]]], Tensor]) -> bool:
     """Whether packed texts give what each gives alone. A model with its own attention mixes them."""
     texts = [[5, 9, 7, 11, 6, 13, 8], [12, 5, 10, 6, 9]]

@@ -35,6 +35,29 @@ def test_a_short_prompt_passes_long_ones():
     assert [step(scheduler) for _ in range(3)] == [{0: 64}, {2: 9, 0: 55}, {2: 1, 0: 63}]
 
 
+def test_the_prefill_budget_bounds_prompts_only_in_steps_that_carry_streams():
+    scheduler = scheduler_with([10, 200], outputs=3)
+    scheduler.prefill_budget = 8
+    assert [step(scheduler) for _ in range(4)] == [{0: 10, 1: 54}, {0: 1, 1: 8}, {0: 1, 1: 8}, {1: 64}]
+
+
+@pytest.mark.parametrize(("prefill_budget", "chunk"), [(0, 63), (1, 1), (20, 20), (1000, 63)])
+def test_a_new_prefill_budget_applies_in_the_middle_of_a_prompt(prefill_budget, chunk):
+    scheduler = scheduler_with([10, 500])
+    scheduler.prefill_budget = 8
+    step(scheduler)
+    assert step(scheduler) == {0: 1, 1: 8}
+    scheduler.prefill_budget = prefill_budget
+    assert step(scheduler) == {0: 1, 1: chunk}
+
+
+def test_short_prompts_may_have_half_of_the_prefill_budget():
+    scheduler = scheduler_with([10, 500, 9, 8])
+    scheduler.prefill_budget = 16
+    step(scheduler)
+    assert step(scheduler) == {0: 1, 3: 8, 1: 8}
+
+
 def test_a_sequence_joins_as_soon_as_another_leaves():
     scheduler = scheduler_with([3, 4], sequences=1, outputs=2)
     assert [step(scheduler) for _ in range(5)] == [{0: 3}, {0: 1}, {1: 4}, {1: 1}, {}]
@@ -90,9 +113,12 @@ class Model:
     pages=st.integers(6, 12),
     sequences=st.integers(1, 6),
     budget=st.integers(1, 48),
+    prefill_budgets=st.lists(st.integers(0, 12), min_size=1, max_size=4),
     overlap=st.booleans(),
 )
-def test_every_sequence_ends_as_it_would_alone_and_no_page_leaks(requests, pages, sequences, budget, overlap):
+def test_every_sequence_ends_as_it_would_alone_and_no_page_leaks(
+    requests, pages, sequences, budget, prefill_budgets, overlap
+):
     scheduler, model = TokenScheduler(PagePool(pages), sequences, budget), Model()
     prompts = [[(number + at) % 9 + 1 for at in range(each[1])] for number, each in enumerate(requests)]
     made = [
@@ -105,8 +131,13 @@ def test_every_sequence_ends_as_it_would_alone_and_no_page_leaks(requests, pages
                 scheduler.add(sequence)
             if patience is not None and now == arrival + patience and not sequence.ending:
                 scheduler.end(sequence, "aborted")
+        scheduler.prefill_budget = prefill_budgets[now // 3 % len(prefill_budgets)]
+        streaming = {each.id for each in scheduler.running.values() if each.uncomputed == 1}
         plan = scheduler.plan()
+        streams = sum(chunk.sequence.id in streaming for chunk in plan.chunks)
         assert plan.tokens <= budget
+        if streams and scheduler.prefill_budget:
+            assert plan.tokens - streams <= scheduler.prefill_budget
         assert len(scheduler.running) <= sequences
         in_flight.append((plan, model.run(plan)))
         while len(in_flight) > overlap:

@@ -98,6 +98,19 @@ def test_greedy_text_survives_preemption(overlap, device):
 
 
 @pytest.mark.parametrize("overlap", [False, True])
+def test_a_prefill_budget_set_midway_shortens_steps_and_changes_no_text(overlap, device):
+    model = small_decoder("llama", device)
+    expected = greedy(model)
+    served = Served(model, overlap)
+    served.engine.submit(requests())
+    served.engine.step()
+    assert served.run(Tune(prefill_budget=3)) == expected
+    first, *rest = served.of(Batch)
+    assert first.tokens == 32
+    assert max(batch.tokens for batch in rest if batch.rows == 4) == 3 + 3
+
+
+@pytest.mark.parametrize("overlap", [False, True])
 def test_a_stop_token_is_the_last_one_sent(overlap, device):
     model = small_decoder("llama", device)
     text = greedy(model)[1]

@@ -171,6 +171,48 @@ def test_a_new_delay_applies_to_requests_already_queued():
     assert served.results() == {1: 2}
 
 
+def after_a_batch_of_two(**tune):
+    served = Served()
+    served.run(Tune(queue_delay=8, regroup=True, **tune), infer(1), infer(2))
+    assert served.results() == {1: 2, 2: 4}, "with nobody to wait for, there is no delay"
+    return served
+
+
+def test_regrouping_holds_until_as_many_have_returned_as_were_answered():
+    served = after_a_batch_of_two(preferred_batch_sizes=(1, 2))
+    served.now = 1
+    served.run(infer(3))
+    served.now = 3
+    served.run(infer(4))
+    assert [batch.rows for batch in served.of(Batch)] == [2, 2]
+    assert [each.timing for each in served.of(Finished)[2:]] == [Timing(2, 0, 0), Timing(0, 0, 0)]
+
+
+def test_regrouping_counts_the_delay_from_the_batchs_end():
+    served = after_a_batch_of_two()
+    served.now = 7
+    served.run(infer(3))
+    assert 3 not in served.results()
+    served.now = 8
+    served.run()
+    assert served.of(Finished)[-1].timing == Timing(1, 0, 0)
+
+
+def test_regrouping_holds_no_batch_that_cannot_grow():
+    served = after_a_batch_of_two()
+    served.run(infer(3, rows=4))
+    assert 3 in served.results()
+
+
+def test_every_request_after_a_batch_has_a_return_gap_even_if_it_is_shed():
+    served = after_a_batch_of_two(max_queue_size=2)
+    served.now = 5
+    served.run(infer(3), infer(4), infer(5))
+    served.now = 7
+    served.run(infer(6))
+    assert [gap for state in served.of(State) for gap in state.return_gaps] == [5, 5, 5, 2]
+
+
 def test_an_aborted_request_ends_once_whether_queued_or_running(monkeypatch):
     monkeypatch.setattr(Doubler, "during_batch", lambda *_: served.engine.submit([Abort(1), Abort(5)]))
     served = Served()

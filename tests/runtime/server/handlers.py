@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -33,6 +34,34 @@ class Echo:
             if "memory" in request and len(requests) > 2:
                 raise MemoryError
         return [request | {"mates": np.array([len(requests)])} for request in requests]
+
+
+class Meeting:
+    """A batch ends only once another is in flight. Says which object served it."""
+
+    _pair = threading.Barrier(2)
+
+    def load(self, folder: Path, device: str) -> None:
+        pass
+
+    def predict(self, requests: list[Tensors]) -> list[Tensors]:
+        self._pair.wait()
+        return [{"object": np.array([id(self)])} for _ in requests]
+
+
+class SafeMeeting(Meeting):
+    thread_safe = True
+
+
+class Sleeper:
+    """20 ms a batch and 0.5 ms a row. Says how many requests shared the batch."""
+
+    def load(self, folder: Path, device: str) -> None:
+        pass
+
+    def predict(self, requests: list[Tensors]) -> list[Tensors]:
+        time.sleep(0.02 + 0.0005 * len(requests))
+        return [{"mates": np.array([len(requests)])} for _ in requests]
 
 
 class Parent(Echo):

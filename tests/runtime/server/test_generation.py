@@ -222,6 +222,28 @@ def test_a_shed_stream_gets_a_429_and_not_a_200(server, tuning_file):
         server.wait_for_metric("tuning_version", 2)
 
 
+def test_generation_takes_a_prefill_budget_up_to_its_step_and_no_lever_of_the_other_scheduler(
+    server, tuning_file
+):
+    expected = ask(server, COUNTING, 4)
+    tuning_file.write_text(json.dumps({"version": 3, "prefillBudget": 999, "instances": 2, "regroup": True}))
+    server.wait_for_metric("tuning_version", 3)
+    try:
+        assert ask(server, COUNTING, 4) == expected
+        page = server.metrics()
+    finally:
+        tuning_file.write_text(json.dumps({"version": 4}))
+        server.wait_for_metric("tuning_version", 4)
+    assert [page(name) for name in ("prefill_budget_tokens", "instances", "max_instances", "regrouping")] == [
+        64,
+        1,
+        1,
+        0,
+    ]
+    assert page("kv_cache_tokens") > page("max_context_tokens") == CONTEXT
+    assert page("device_active_seconds_total") > 0 == page("return_gap_seconds_count")
+
+
 def test_one_request_is_counted_once_in_each_metric(server):
     server.wait_for_metric("kv_cache_usage_ratio", 0)
     before = read_page(server.metrics().text)
