@@ -34,9 +34,7 @@ def trace_for(
         trace = _from_file(name_or_path)
         trace = (trace if seconds is None else trace.first(seconds)).scaled(rate_scale, seed)
     if not len(trace):
-        raise TraceError(
-            f"--trace: {name_or_path} has no requests at this load; raise the rate or --duration"
-        )
+        raise TraceError("no request arrives at this load; raise --rate, --rate-scale or --duration")
     return trace
 
 

@@ -98,7 +98,8 @@ def _starts(column: Column, minutes: list[_Minute]) -> NDArray[np.int64]:
         if np.ptp(clocks) > 12 * _HOUR:
             raise column.error(0, f"has no date, and the trace may cross midnight; {_SPELLING}")
         return clocks
-    readings, unread = [], []
+    readings: list[NDArray[np.int64]] = []
+    unread = []
     for spellings in (_DAY_FIRST, _MONTH_FIRST):
         days = {date: _day(date, spellings) for date in first_rows}
         if wrong := [first_rows[date] for date, day in days.items() if day is None]:

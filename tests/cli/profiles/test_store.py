@@ -5,7 +5,7 @@ import pytest
 from jitney.manifests import read_only_manifest
 from jitney.profiles.profile import Cost, CostProfile
 from jitney.profiles.store import ProfileError, load_profile, profile_for, save_profile, shipped
-from jitney.serve import model_for
+from jitney_core.spec import read_model
 
 FROZEN = Path(__file__).with_name("format-1.yaml")
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -80,4 +80,5 @@ def test_each_example_has_a_profile(example, scheduler):
 
 
 def test_another_model_has_none():
-    assert profile_for(model_for("hf://org/other", [])) is None
+    model = read_model({"metadata": {"name": "m"}, "spec": {"model": {"uri": "hf://org/other"}}})
+    assert profile_for(model) is None

@@ -28,7 +28,7 @@ def test_a_file_is_cut_and_scaled(tmp_path):
         ("stedy", {}, "--trace: stedy is neither a file nor one of steady, "),
         (".", {}, "cannot be read: Is a directory"),
         ("steady", {"rate": math.nan}, "--rate: nan"),
-        ("steady", {"rate": 1e-9}, "no requests"),
+        ("steady", {"rate": 1e-9}, "no request arrives"),
         ("steady", {"rate_scale": 0}, "--rate-scale: 0"),
         ("steady", {"seconds": 0}, "--duration: 0"),
         ("steady", {"seed": -1}, "--seed: -1"),

@@ -1,0 +1,1 @@
+"""`jitney bench`: load against any OpenAI-compatible server, and what it measures."""

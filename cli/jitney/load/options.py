@@ -1,0 +1,108 @@
+"""What the user asked of `jitney bench`, checked before any request is sent."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from jitney.load.errors import BenchError
+from jitney.load.prompts import Lengths
+from jitney.load.summary import Objective
+from jitney.load.target import ROUTES
+from jitney.outputs import why_unwritable
+from jitney.traces.shapes import SHAPES
+from jitney_core.spec.units import parse_duration
+
+_MOST_CLIENTS = 20_000
+_MOST_TOKENS = 10_000_000
+
+
+@dataclass(frozen=True)
+class Options:
+    url: str
+    rate: float | None
+    concurrency: int | None
+    trace: str | None
+    rate_scale: float
+    sweep: bool
+    duration: str | None
+    seed: int
+    model: str | None
+    endpoint: str | None
+    prompt_tokens: int
+    output_tokens: int
+    spread: float
+    api_key: str | None
+    timeout: str
+    latency: str | None
+    time_to_first_token: str | None
+    time_per_output_token: str | None
+    gpu_hour_price: float | None
+    gpus: int
+    plot: Path | None
+    save_profile: Path | None
+    as_json: bool
+
+    def check(self) -> None:
+        self._check_load()
+        for field in ("duration", "timeout", "latency", "time_to_first_token", "time_per_output_token"):
+            self.seconds(field)
+        _check_range("--concurrency", self.concurrency, 1, _MOST_CLIENTS)
+        _check_range("--prompt-tokens", self.prompt_tokens, 1, _MOST_TOKENS)
+        _check_range("--output-tokens", self.output_tokens, 1, _MOST_TOKENS)
+        _check_range("--spread", self.spread, 0, 1)
+        _check_range("--seed", self.seed, 0)
+        _check_range("--gpus", self.gpus, 1, 1_000_000)
+        _check_range("--gpu-hour-price", self.gpu_hour_price, 0)
+        if self.endpoint not in (None, *ROUTES):
+            raise BenchError(f"--endpoint: {self.endpoint!r} is not known; write one of {', '.join(ROUTES)}")
+        if self.api_key and not (self.api_key.isascii() and self.api_key.strip().isprintable()):
+            raise BenchError("--api-key: holds a character that a header cannot; copy the key again")
+        if self.save_profile and (problem := why_unwritable(self.save_profile)):
+            raise BenchError(f"--save-profile: {problem}")
+
+    def seconds(self, field: str) -> float | None:
+        option, text = f"--{field.replace('_', '-')}", getattr(self, field)
+        if text is None:
+            return None
+        try:
+            seconds = parse_duration(text)
+        except ValueError as error:
+            raise BenchError(f"{option}: {error}") from None
+        if not 0 < seconds < math.inf:
+            raise BenchError(f"{option}: {text} is out of range; write a time above 0, such as 30s")
+        return seconds
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(*map(self.seconds, ("latency", "time_to_first_token", "time_per_output_token")))
+
+    @property
+    def lengths(self) -> Lengths:
+        return Lengths(self.prompt_tokens, self.output_tokens, self.spread)
+
+    @property
+    def hourly_price(self) -> float | None:
+        return None if self.gpu_hour_price is None else self.gpu_hour_price * self.gpus
+
+    def _check_load(self) -> None:
+        open_loop = "--trace" if self.trace is not None else "--rate" if self.rate is not None else None
+        if open_loop and self.sweep:
+            raise BenchError(
+                f"{open_loop}: a sweep (--sweep, --plot, --save-profile) sets its own loads; keep one"
+            )
+        if open_loop and self.concurrency is not None:
+            raise BenchError(f"{open_loop} sends on a schedule and --concurrency after each answer; keep one")
+        if self.trace in SHAPES and self.rate is None:
+            raise BenchError(f"--trace {self.trace}: needs its peak; add --rate, in requests a second")
+        if self.trace not in (None, *SHAPES) and self.rate is not None:
+            raise BenchError("--rate: applies to a shape, and a file has its own times; use --rate-scale")
+        if self.trace is not None and self.spread:
+            raise BenchError("--spread: a trace has its own lengths; remove it")
+        if not open_loop and self.rate_scale != 1:
+            raise BenchError("--rate-scale: applies to a trace; add --trace, or remove it")
+
+
+def _check_range(option: str, value: float | None, least: float, most: float = math.inf) -> None:
+    if value is not None and not (least <= value <= most and value != math.inf):
+        allowed = f"{least:,} or more" if most == math.inf else f"{least:,} to {most:,}"
+        raise BenchError(f"{option}: {value} is out of range; write {allowed}")
