@@ -13,21 +13,24 @@ _FIX = f"write one object a line, with {', '.join(MOONCAKE)}"
 def read_json_lines(lines: Sequence[str]) -> list[Column]:
     times, prompts, outputs, numbers = [], [], [], []
     time_key, prompt_key, output_key = MOONCAKE
-    decode = json.JSONDecoder().decode
+    # Integers stay text, as a CSV's cells are, so that both formats pass the same checks.
+    decode = json.JSONDecoder(parse_int=str).decode
     for number, line in enumerate(lines, 1):
         if not line or line.isspace():
             continue
         try:
             request = decode(line)
-            times.append(_cell(request[time_key]))
-            prompts.append(_cell(request[prompt_key]))
-            outputs.append(_cell(request[output_key]))
+            times.append(request[time_key])
+            prompts.append(request[prompt_key])
+            outputs.append(request[output_key])
         except KeyError as error:
             raise TraceError(f"line {number}: has no {error.args[0]}; {_FIX}") from None
         except (ValueError, TypeError, RecursionError):
             raise TraceError(f"line {number}: is not a JSON object; {_FIX}") from None
         numbers.append(number)
-    columns = (times, prompts, outputs)
+    columns = (
+        [cell if type(cell) is str else _cell(cell) for cell in cells] for cells in (times, prompts, outputs)
+    )
     return [Column(name, cells, numbers) for name, cells in zip(MOONCAKE, columns, strict=True)]
 
 

@@ -19,6 +19,7 @@ _MINUTE = re.compile(
     r"\s*(?:(?P<half>[AP])\.?M\.?)?\s*(?:Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?",
     re.IGNORECASE,
 )
+_AS_AZURE_WRITES = re.compile(r"(?:\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d\.\d{1,9}\n)*+", re.ASCII)
 _CERTAIN = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
 _DAY_FIRST = (*_CERTAIN, "%d %m %Y", "%d %m %y")
 _MONTH_FIRST = (*_CERTAIN, "%m %d %Y", "%m %d %y")
@@ -40,6 +41,11 @@ class _Minute:
 
 
 def read_times(column: Column) -> Times:
+    # The long files are the untouched ones, and numpy reads those several times as fast.
+    if _AS_AZURE_WRITES.fullmatch("\n".join(column.cells) + "\n"):
+        with suppress(ValueError):
+            stamps = np.array(column.cells, "datetime64[us]").astype(np.int64)
+            return Times((stamps - stamps.min()) / _SECOND)
     minutes, minute_of_row, within, has_fractions = _split(column)
     within_minute = np.array(within, np.int64)
     if not has_fractions and not within_minute.any() and len(minutes) < len(within):

@@ -15,9 +15,7 @@ def test_a_shape_lasts_an_hour_at_its_scaled_rate():
 
 def test_a_file_is_cut_and_scaled(tmp_path):
     path = tmp_path / "t.jsonl"
-    path.write_text(
-        "".join(f'{{"timestamp":{n}e3,"input_length":1,"output_length":1}}\n' for n in range(99))
-    )
+    path.write_text("".join(f'{{"timestamp":{n}e3,"input_length":1,"output_length":1}}\n' for n in range(99)))
     assert len(trace_for(str(path), **USUAL)) == 99
     assert len(trace_for(str(path), **USUAL | {"seconds": 9.5, "rate_scale": 3})) == 30
 

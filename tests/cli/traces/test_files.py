@@ -82,6 +82,7 @@ REFUSED = {
     "line 4: TIMESTAMP: '01/31/2024 0:00:01.125' has no date that fits": dated("30/01/2024", "01/31/2024"),
     "line 2: TIMESTAMP: '23:59:58.25' has no date, and the trace may cross": dated("", ""),
     "line 4: TIMESTAMP: '2042-02-01 0:00:01.125' is 6,575 days from": dated("2024-01-31", "2042-02-01"),
+    "line 4: TIMESTAMP: '2024-02-30 00:00:01.125' has no date": AZURE.replace("02-01", "02-30"),
     "line 5: TIMESTAMP: 'Total' is not a date": f"{AZURE}Total,1235,2018",
     "line 4: ContextTokens: '#N/A' is not a number": AZURE.replace(",30,", ",#N/A,").replace("\n", "\n\n", 1),
     "line 3: ContextTokens: 'NaN' is not a number": AZURE.replace(",30,", ",NaN,"),
