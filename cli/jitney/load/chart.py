@@ -1,5 +1,6 @@
 """Draws a sweep: throughput against latency."""
 
+import math
 from typing import TYPE_CHECKING
 
 from jitney.load.summary import Objective, Summary
@@ -30,8 +31,12 @@ def _draw(axes: "Axes", name: str, levels: list[Summary], limit: float | None) -
     for percentile, colour in (("p95", "#1f5fa8"), ("p50", "#8fb8de")):
         times = [getattr(getattr(level, name), percentile) for level in levels]
         axes.plot(rates, times, marker="o", markersize=4, color=colour, label=percentile)
+    last = (math.inf, math.inf)
     for rate, level in zip(rates, levels, strict=True):
         point = rate, getattr(level, name).p95
+        if all(math.isclose(new, old, rel_tol=0.07) for new, old in zip(point, last, strict=True)):
+            continue  # its label would cover the last one
+        last = point
         axes.annotate(str(level.concurrency), point, (-5, 4), textcoords="offset points", ha="right", size=8)
     if limit:
         axes.axhline(limit, color="#b3261e", linestyle="--", linewidth=1, label="objective")

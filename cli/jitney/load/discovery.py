@@ -31,7 +31,7 @@ async def discover(
     base, cards = await _listing(session, base, certain=bool(endpoint_in_url))
     name, card = _choose(cards, model, base)
     limit = card.get("max_model_len")
-    target = Target(base, name, "", max_context=limit if type(limit) is int and limit > 0 else 0)
+    target = Target(base, name, "", max_context=limit if type(limit) is int and 0 < limit < 2**31 else 0)
     if card.get("owned_by") == "jitney" and "/" in str(card.get("root")):
         target = replace(target, source=f"hf://{card['root']}")
     refusals = []

@@ -19,12 +19,12 @@ leader light voice wife police mind price report decision son view town road arm
 season society tax director position player record paper space ground form event matter center table court
 good new first last long great little own other old big high small large next early young few public bad same
 """
-_WORDS = _TEXT.split()
+_WORDS = (2 * _TEXT.split())[:256]  # one for each value of a byte
 
 
 def fresh_text(words: int) -> str:
     """Random from the first word and under no seed, or a second run would find the first one's prefixes."""
-    return " ".join(random.choices(_WORDS, k=words))
+    return " ".join([_WORDS[byte] for byte in random.randbytes(words)])
 
 
 @dataclass(frozen=True)

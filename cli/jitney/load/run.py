@@ -84,8 +84,9 @@ async def _offer(options: Options, trace: Trace | None, findings: _Findings) -> 
             raise BenchError("embeddings have no tokens to time; give the objective with --latency alone")
         findings.runner = runner
         if trace is not None:
-            name = f"{options.trace} at " if options.trace else ""
-            await runner.replay(trace, f"{name}{len(trace) / trace.seconds:,.4g} requests/s")
+            await runner.replay(
+                trace, options.trace or f"{(options.rate or 0) * options.rate_scale:,g} requests/s"
+            )
         elif not options.sweep:
             await runner.clients(options.concurrency or _CLIENTS, lengths, seconds or _SECONDS)
         else:

@@ -11,7 +11,7 @@ _FLAT_LEVELS = 2
 _WORTHWHILE = 1.1
 _MOST_FAILED = 0.05
 _OPEN_LOADS = (0.3, 0.6)  # of the peak
-_FEWEST_ARRIVALS = 16
+_FEWEST_ARRIVALS = 12
 
 
 async def climb(runner: Runner, lengths: Lengths, seconds: float, most_clients: int) -> list[Level]:

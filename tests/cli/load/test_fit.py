@@ -6,7 +6,7 @@ from dataclasses import astuple
 import numpy as np
 import pytest
 
-from jitney.load.batches import Batches
+from jitney.load.batches import Batches, counted_batches
 from jitney.load.client import Result
 from jitney.load.errors import BenchError
 from jitney.load.fit import fit_cost, fit_profile
@@ -15,6 +15,8 @@ from jitney.load.prompts import Lengths
 from jitney.load.runner import Level
 from jitney.load.target import Target
 from jitney_core.control.cost import CostModel
+from jitney_core.control.histogram import Histogram
+from jitney_core.control.page import Profile, Traffic
 
 USUAL, SHORT, LONG = Lengths(128, 64, 0.5), Lengths(32, 64, 0.5), Lengths(256, 32, 0.5)
 PLAN = [(2**power, USUAL) for power in range(7)] + [(n, each) for n in (1, 16) for each in (SHORT, LONG)]
@@ -72,6 +74,33 @@ def test_generation_steps_are_found_from_streams_alone(max_rows):
     for step in [(1, 1, 160), (16, 16, 2560), (1, 256, 0)]:
         assert profile.cost.model.seconds(*step) == pytest.approx(cost.seconds(*step), rel=0.15)
     assert (profile.scheduler, profile.max_batch_size) == ("continuous", min(max_rows, 64))
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "clients", "tokens", "seconds"),
+    [
+        ("continuous", 1, 545, 9),
+        ("continuous", 2, 545, 8),
+        ("continuous", 4, 545, 10),
+        ("continuous", None, 545, 8),
+        ("dynamic", 15, 500, 8),
+        ("dynamic", 16, 500, 10),
+    ],
+)
+def test_counters_gain_the_time_between_batches_only_where_none_of_it_is_idle(
+    scheduler, clients, tokens, seconds
+):
+    traffic = Traffic(
+        compute=Histogram((np.inf,), (5,), total=9),
+        batch_size=Histogram((np.inf,), (20,), total=50),
+        prompt_tokens=500,
+        output_tokens=50,
+        context_tokens=700,
+        busy_seconds=8,
+    )
+    server = Profile("", scheduler, 8, 0, CostModel(), CostModel())
+    ran = counted_batches(Run("", 10, clients, seconds=10), traffic, server)
+    assert ran == Batches(20, 50, tokens, 700, seconds)
 
 
 def test_noise_makes_no_cost_negative():
