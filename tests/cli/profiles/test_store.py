@@ -76,7 +76,8 @@ def test_resnet_costs_5_ms_for_one_image_and_20_for_32():
 
 @pytest.mark.parametrize(("example", "scheduler"), [("model", "continuous"), ("embeddings", "dynamic")])
 def test_each_example_has_a_profile(example, scheduler):
-    assert profile_for(read_only_manifest(EXAMPLES / f"{example}.yaml").model()).scheduler == scheduler
+    profile = profile_for(read_only_manifest(EXAMPLES / f"{example}.yaml").model())
+    assert (profile.scheduler, profile.source) == (scheduler, "measured")
 
 
 def test_another_model_has_none():
