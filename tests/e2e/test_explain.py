@@ -9,27 +9,23 @@ from tests.e2e.test_tuning import load
 
 
 def test_following_the_advice_gets_an_overloaded_model_its_replicas(cluster):
-    def explained(wanted):
-        found = report("cramped", "--kubeconfig", cluster.kubeconfig)
-        return found if wanted(found) else None
+    def first_report(wanted):
+        def check():
+            found = report("cramped", "--kubeconfig", cluster.kubeconfig)
+            print(found)  # for a failure's output
+            return wanted(found) and found
 
-    # Two rows take 70 ms, so one replica serves 28 requests a second of the 40 that are sent.
-    spec = {
-        "batching": {"maxBatchSize": 2, "instances": 1, "maxQueueSize": 4096},
-        "objective": {"latency": "1s"},
-    }
+        return wait_for(check, "the report", every=4)
+
+    # Two rows take 70 ms, so one replica serves 28 requests a second of the 50 that are sent.
+    spec = {"batching": {"maxBatchSize": 2, "instances": 1}, "objective": {"latency": "1s"}}
     with sleeping_model(cluster, "cramped", **spec):
         wait_until_serving(cluster, "cramped")
-        with load(cluster, "cramped", every=1 / 40):
-            found = wait_for(
-                lambda: explained(lambda found: found["advice"]["reason"] == "AtMaxReplicas"),
-                "advice",
-                every=3,
-            )
+        with load(cluster, "cramped", every=0.1, burst=5):
+            found = first_report(lambda found: found["verdict"]["reason"] == "AtMaxReplicas")
             needed = found["advice"]["settings"]["scaling.maxReplicas"]
             assert f"{needed} replicas are needed" in found["verdict"]["message"]
             assert found["measured"]["backlogWait"] > found["measured"]["compute"] >= 0.06
 
             cluster.kubectl(*shlex.split(found["advice"]["command"])[1:])
-            found = wait_for(lambda: explained(lambda found: found["replicas"] > 1), "more replicas", every=3)
-            assert "ScaledUp" in [decision["reason"] for decision in found["decisions"]]
+            first_report(lambda found: "ScaledUp" in [decision["reason"] for decision in found["decisions"]])

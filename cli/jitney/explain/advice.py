@@ -27,7 +27,9 @@ def set_fields(reason: str, settings: Mapping[str, Value], because: str) -> Advi
 
 def more_servers(reason: str, count: int, because: str) -> Advice:
     return Advice(
-        reason, f"Run {count} of these servers, or a cluster with scaling.maxReplicas {count}", because
+        reason,
+        f"Run {count} of these servers, or apply the model to a cluster with scaling.maxReplicas: {count}",
+        because,
     )
 
 
@@ -52,7 +54,7 @@ def lower_floor(now: Situation, count: int, because: str) -> Advice:
 
 
 def relax(now: Situation, goal: Goal, reason: str, why: str, reachable: float | None = None) -> Advice:
-    value = round_up(HEADROOM * (reachable or goal.measured or 0.0))
+    value = round_up(HEADROOM * max(reachable or goal.measured or 0.0, goal.limit or 0.0))
     action = f"Set objective.{goal.field} to {value}, or use a faster device or a smaller model"
     return Advice(reason, action, f"{against(now, goal)}; {why}", {f"objective.{goal.field}": value})
 

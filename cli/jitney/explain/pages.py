@@ -14,7 +14,7 @@ from jitney_core.control.verdict import Verdict
 from jitney_core.spec import Spec
 
 # Fewer requests than this say less than the totals do.
-_FEWEST = 5
+FEWEST = 5
 _UNJUDGED = Verdict(None, "DecidedByOperator", "a pod is not told its objective")
 
 
@@ -22,7 +22,7 @@ def with_traffic(now: Situation, earlier: Page, latest: Page, seconds: float, up
     """Judges the traffic between the pages, or all of it where that is too little, by the policy itself."""
     span = f"in the last {seconds:.0f}s"
     recent = latest.traffic.since(earlier.traffic)
-    if not recent or recent.compute.count < _FEWEST:
+    if not recent or recent.compute.count < FEWEST:
         span, seconds = "since the server started", uptime
         earlier = replace(latest, traffic=Traffic(), queue_depth=0)
     observer = Observer()

@@ -79,7 +79,7 @@ def _objective(now: Situation) -> Iterator[Line]:
     for goal in now.goals:
         measured = show(goal.measured) if goal.measured else "not measured"
         if goal.limit:
-            marks = " (derived)" * goal.derived + ": missed" * goal.missed
+            marks = " (derived)" * goal.derived + ": missed" * (goal.missed and not now.verdict.met)
             yield _row(goal.label, f"{measured}, against {show(goal.limit)}{marks}")
         elif goal.measured:
             yield _row(goal.label, measured)
@@ -109,7 +109,7 @@ def _times(seen: Figures) -> Iterator[Line]:
 def _load(seen: Figures) -> Iterator[Line]:
     yield _row("offered", show_rate(seen.requests_per_second))
     if seen.capacity_per_replica:
-        yield _row("a replica serves", f"{show_rate(seen.capacity_per_replica)} within the objective")
+        yield _row("capacity", f"{show_rate(seen.capacity_per_replica)} a replica")
     if seen.shed:
         yield _row("shed", f"{seen.shed:,} requests")
     if seen.batch_size:

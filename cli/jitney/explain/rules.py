@@ -69,7 +69,7 @@ def _compute_exceeds(now: Situation, seen: Figures) -> Advice | None:
     reachable = None
     if not now.generates and seen.backlog_wait > seen.compute:
         # The tail holds a backlog, which replicas do cure. Without it, a request takes two batches at most.
-        reachable = max(2 * seen.compute, goal.limit or 0.0)
+        reachable = 2 * seen.compute
     why = "even a lone request misses it, so no replica helps"
     return relax(now, goal, "ComputeExceedsObjective", why, reachable)
 
@@ -112,7 +112,8 @@ def _full_batches(now: Situation, seen: Figures) -> Advice | None:
     growth = 2 - (seen.fixed_cost_share or 0.0)  # of a batch's time, at twice the size
     goal = now.goals[-1] if now.goals else Goal("latency")
     expected = growth * ((goal.measured or 0.0) if now.generates else 2 * seen.compute)
-    if expected > (goal.limit or math.inf):
+    # A derived limit grows with the batches.
+    if goal.limit and not goal.derived and expected > goal.limit:
         return None
     because = f"batches average {size:.3g} of {most} while requests queue for {show(seen.backlog_wait)}"
     if seen.fixed_cost_share is not None:
@@ -125,8 +126,11 @@ def _full_batches(now: Situation, seen: Figures) -> Advice | None:
 def _at_max_replicas(now: Situation, seen: Figures) -> Advice | None:
     if now.verdict.reason != "AtMaxReplicas":
         return None
-    needed = max(seen.replicas_needed or 0, now.spec.scaling.ceiling + 1)
+    bare = math.ceil(seen.requests_per_second / (seen.capacity_per_replica or math.inf))
+    needed = max(seen.replicas_needed or bare, now.spec.scaling.ceiling + 1)
     because = f"{_load(seen)}, so {needed} replicas are needed"
+    if needed > bare:
+        because += ", with room for the backlog and for bursts"
     if now.source == "server":
         return more_servers("AtMaxReplicas", needed, because)
     return set_fields("AtMaxReplicas", {"scaling.maxReplicas": needed}, because)
@@ -195,8 +199,10 @@ def _missed(now: Situation, seen: Figures) -> Advice | None:
             now, "CrowdedSteps", f"{against(now, goal)}, with {seen.batch_size:.3g} a step"
         )
     if _is_backlogged(now, seen):
-        because = f"{against(now, goal)}: the mean load fits, but bursts queue for {show(seen.backlog_wait)}"
-        return one_more_replica(now, "Bursts", because)
+        because = f"{against(now, goal)}, and requests queue for {show(seen.backlog_wait)}"
+        if seen.requests_per_second < now.replicas * (seen.capacity_per_replica or 0.0):
+            return one_more_replica(now, "Backlog", f"{because}: the mean load fits, but its bursts do not")
+        return one_more_replica(now, "Backlog", f"{because}: {_load(seen)}")
     return relax(now, goal, "SlowRequests", "requests hardly queue, so the late ones are slow in themselves")
 
 
@@ -238,7 +244,12 @@ _RULES: tuple[Callable[[Situation, Figures], Advice | None], ...] = (
 
 def _worst(now: Situation) -> Goal | None:
     """Slow tokens hold their slots and so delay first tokens too, which makes them the cause."""
-    return next((goal for goal in reversed(now.goals) if goal.missed), None)
+    missed = next((goal for goal in reversed(now.goals) if goal.missed), None)
+    # The verdict counts late requests exactly, so it can be a miss when no estimated percentile is.
+    limited = (goal for goal in now.goals if goal.limit)
+    return missed or max(
+        limited, key=lambda goal: (goal.measured or 0) / (goal.limit or math.inf), default=None
+    )
 
 
 def _response(now: Situation, seen: Figures) -> float:

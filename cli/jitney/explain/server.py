@@ -7,7 +7,7 @@ from dataclasses import replace
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from urllib.parse import urlsplit
 
-from jitney.explain.pages import with_traffic
+from jitney.explain.pages import FEWEST, with_traffic
 from jitney.explain.situation import Blocker, ExplainError, Situation
 from jitney_core.control.page import Page, read_page
 from jitney_core.spec import Spec
@@ -17,6 +17,7 @@ _SCHEMES: dict[str, type[HTTPConnection]] = {"http": HTTPConnection, "https": HT
 _TIMEOUT = 10
 _LARGEST_PAGE = 2**20
 _SAMPLE = 3.0
+_MOST_SAMPLES = 4
 _MEMORY = 60.0
 _ON_GPU = re.compile(r'^jitney_model_info\{.*device="cuda', re.MULTILINE)
 # The policy needs a whole spec, and reads nothing of this part.
@@ -52,13 +53,20 @@ class ServerReader:
             decisions=tuple(decisions.changes),
         )
         if self._scrape() and len(self._pages) == 1:
-            time.sleep(_SAMPLE)
-            self._scrape()
+            self._sample()
         if not self._pages:
             return replace(now, blocker=Blocker("Starting", "the model is still loading"), ready_replicas=0)
         (then, earlier), (at, latest) = self._pages[0], self._pages[-1]
         now = replace(now, on_gpu=self._on_gpu)
         return with_traffic(now, earlier, latest, at - then, decisions.uptime_seconds)
+
+    def _sample(self) -> None:
+        """Waits longer for a model that is busy but slow, since its totals would understate the load."""
+        for _ in range(_MOST_SAMPLES):
+            time.sleep(_SAMPLE)
+            recent = self._scrape() and self._pages[-1][1].traffic.since(self._pages[0][1].traffic)
+            if not recent or not recent.batch_size.count or recent.compute.count >= FEWEST:
+                return
 
     def _scrape(self) -> bool:
         text, at = self._get("/metrics"), time.monotonic()

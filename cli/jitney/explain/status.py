@@ -1,6 +1,5 @@
 """A situation from a BatchedModel and its Events."""
 
-import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -61,19 +60,17 @@ def _goals(status: Status) -> tuple[Goal, ...]:
 
 
 def _figures(measured: Measured, spec: Spec, verdict: Verdict) -> Figures:
-    rate, capacity = measured.requests_per_second, measured.capacity_per_replica
-    needed = math.ceil(rate / capacity) if capacity else None
     return Figures(
         span="lately",
-        requests_per_second=rate,
+        requests_per_second=measured.requests_per_second,
         window_wait=_seconds(measured.window_wait) or 0.0,
         backlog_wait=_seconds(measured.backlog_wait) or 0.0,
         compute=_seconds(measured.compute) or 0.0,
         batch_size=measured.batch_size,
         max_batch_size=spec.batching.max_batch_size,
-        capacity_per_replica=capacity,
+        capacity_per_replica=measured.capacity_per_replica,
         # The status has these two counts only in the verdict's words.
-        replicas_needed=_count("replicas are needed", verdict) or needed,
+        replicas_needed=_count("replicas are needed", verdict) or None,
         shed=_count("requests were shed", verdict),
         cache_hit_rate=measured.cache_hit_rate,
     )

@@ -20,7 +20,7 @@ def test_the_times_are_shares_of_the_whole():
 
 
 def test_generation_shows_each_time_against_its_own_limit():
-    shown = rows(situation(goals=stream(0.3, 0.07)))
+    shown = rows(situation(verdict="ObjectiveMissed", goals=stream(0.3, 0.07)))
     assert "time to first token 300ms, against 1s" in shown
     assert "time per output token 70ms, against 50ms: missed" in shown
 

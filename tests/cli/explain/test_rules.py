@@ -73,6 +73,10 @@ CASES = {
     "full batches with no queue": ({"batch_size": 32}, *NOTHING),
     "full batches that gain nothing by growing": (FULL | {"fixed_cost_share": 0.1}, *NOTHING),
     "full batches that would outgrow the objective": (FULL | {"compute": 0.04}, *NOTHING),
+    "full batches under a limit that is derived from their size": (
+        FULL | {"compute": 0.04, "goals": latency(0.09, derived=True)},
+        *("FullBatches", {"batching.maxBatchSize": 64}, "31 of 32"),
+    ),
     "larger batches before replicas, where they are known to pay": (
         OVERLOADED | FULL | {"fixed_cost_share": 0.75},
         *("FullBatches", {"batching.maxBatchSize": 64}, "60% more"),
@@ -106,13 +110,21 @@ CASES = {
     "HTTP beside a tiny model": ({"outside_model": 0.003, "compute": 0.0005, "backlog_wait": 0}, *NOTHING),
     "bursts at the ceiling": (
         LATE | {"backlog_wait": 0.04, "spec": THREE, "replicas": 5},
-        *("Bursts", {"scaling.minReplicas": 6, "scaling.maxReplicas": 6}, "queue for 40ms"),
+        *("Backlog", {"scaling.minReplicas": 6, "scaling.maxReplicas": 6}, "40ms: the mean load fits"),
+    ),
+    "a backlog that the policy is not yet sure of": (
+        LATE | {"backlog_wait": 0.04, "requests_per_second": 410},
+        *("Backlog", {"scaling.minReplicas": 2}, "410/s are offered"),
     ),
     "crowded steps": (
         STREAMS | {"verdict": "ObjectiveMissed", "goals": stream(per_token=0.07)},
         *("CrowdedSteps", {"scaling.minReplicas": 2}, "70ms against 50ms"),
     ),
     "a few slow requests": (LATE, "SlowRequests", {"objective.latency": "380ms"}, "hardly queue"),
+    "a miss too narrow for the buckets to show": (
+        LATE | {"goals": latency(0.098)},
+        *("SlowRequests", {"objective.latency": "130ms"}, "98ms against 100ms"),
+    ),
     "floor above need": (
         {"spec": THREE, "replicas": 3, "requests_per_second": 390},
         *("FloorAboveNeed", {"scaling.minReplicas": 2}, "390/s"),
