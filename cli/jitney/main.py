@@ -5,7 +5,15 @@ from typing import Annotated
 
 import typer
 
+from jitney.load.command import bench
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="FIELD=VALUE", help="Overrides a field: batching.maxBatchSize=8."),
+]
+InJson = Annotated[bool, typer.Option("--json", help="Print JSON, with times in seconds.")]
 
 
 @app.callback()
@@ -30,10 +38,7 @@ def serve(
     ],
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="FIELD=VALUE", help="Overrides a field: batching.maxBatchSize=8."),
-    ] = None,
+    overrides: Overrides = None,
     redis: Annotated[
         str | None, typer.Option(metavar="URL", help="Keep the cache in this Redis, not in the process.")
     ] = None,
@@ -57,9 +62,59 @@ def explain(
     kubeconfig: Annotated[
         str | None, typer.Option(metavar="FILE", help="Default: KUBECONFIG, or ~/.kube/config.")
     ] = None,
-    in_json: Annotated[bool, typer.Option("--json", help="Print JSON, with times in seconds.")] = False,
+    in_json: InJson = False,
 ) -> None:
     """Show where a model's time goes, what was decided, and what to change."""
     from jitney.explain.command import explain as run
 
     run(target, namespace, context, kubeconfig, watch=watch, in_json=in_json)
+
+
+app.command()(bench)
+
+
+@app.command()
+def simulate(
+    manifest: Annotated[str, typer.Argument(metavar="FILE", help="A BatchedModel manifest.")],
+    trace: Annotated[
+        str,
+        typer.Option(
+            metavar="SHAPE|FILE",
+            help="steady, step, ramp, daily, bursts, Azure's CSV or Mooncake's JSON Lines.",
+        ),
+    ],
+    policies: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--policy", metavar="NAME", help="jitney, hpa, kpa, ray or static; repeat it. Default: all."
+        ),
+    ] = None,
+    profile: Annotated[
+        str | None,
+        typer.Option(metavar="NAME|FILE", help="What a replica costs. Default: the model's shipped profile."),
+    ] = None,
+    rate: Annotated[
+        float | None, typer.Option(help="A shape's peak requests/s. Default: most of what maxReplicas serve.")
+    ] = None,
+    duration: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Default: 1h of a shape, or all of a file.")
+    ] = None,
+    rate_scale: Annotated[float, typer.Option(help="Multiplies the trace's load.")] = 1.0,
+    startup: Annotated[str, typer.Option(metavar="TIME", help="How long a replica takes to start.")] = "2m",
+    overrides: Overrides = None,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same result.")] = 0,
+    sweep: Annotated[
+        bool, typer.Option("--sweep", help="Give each autoscaler its best target in hindsight. Slower.")
+    ] = False,
+    price: Annotated[float | None, typer.Option("--gpu-hour-price", help="Adds each policy's cost.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw load, replicas and misses: .png, .svg or .pdf.")
+    ] = None,
+    in_json: InJson = False,
+) -> None:
+    """Compare Jitney with other autoscalers on a trace, before any GPU is rented."""
+    from jitney.simulation.command import simulate as run
+    from jitney.simulation.inputs import Inputs
+
+    inputs = Inputs(manifest, overrides or [], trace, profile, rate, duration, rate_scale, startup, seed)
+    run(inputs, policies or [], price, plot, sweep=sweep, in_json=in_json)
