@@ -1,10 +1,12 @@
 """The requests that the benchmarks send."""
 
 import random
+from pathlib import Path
 
 from bench.static_batches import Prompt
 
 EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+TRACES = Path(__file__).parents[2] / "shared/data/traces"
 
 
 def generation_prompts() -> list[Prompt]:

@@ -24,7 +24,7 @@ class Control:
         replicas = deployment["spec"]["replicas"] if deployment else spec.scaling.min_replicas
         self.uid = world.model.metadata.uid
         self.tuning: Tuning = tuning_in(world.children.get("ConfigMap"))
-        self.decision: Decision = decide(spec, State.resume(replicas, self.tuning.queue_delay), None)
+        self.decision: Decision = decide(spec, State.resume(replicas, self.tuning.levers), None)
         """Its changes are all those that are not yet announced."""
         self.reported = self.decision
         self._settings = settings

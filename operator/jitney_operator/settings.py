@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from jitney_core.control.policy import SCALE_DOWN_AFTER
 from jitney_core.spec.pod import EnvVar
 from jitney_core.spec.units import parse_duration
 
@@ -24,7 +23,7 @@ class Settings:
     cache_image: str = "redis:8"
     host: str = "0.0.0.0"
     port: int = 8080
-    scale_down_after: float = SCALE_DOWN_AFTER
+    scale_down_after: float | None = None
     scrape_interval: float = _SCRAPE_INTERVAL
 
 

@@ -6,6 +6,7 @@ from jitney_core.control.histogram import Histogram
 from jitney_core.control.objective import Target
 from jitney_core.control.policy import Decision, Findings
 from jitney_core.spec.status import LastDecision, Measured, ObjectiveInForce, Status, TuningInForce
+from jitney_core.spec.tuning import Levers
 from jitney_core.spec.units import format_duration
 from jitney_operator.causes import Cause
 from jitney_operator.conditions import conditions_of
@@ -36,13 +37,22 @@ def status_of(
         replicas=decision.replicas,
         ready_replicas=len(world.ready_pods),
         selector=selector_text(model),
-        tuning=TuningInForce(queue_delay=format_duration(decision.queue_delay)),
+        tuning=_tuning(decision.levers),
         measured=_measured(found, model.spec.objective.percentile / 100) if found else None,
         last_decision=LastDecision(time=time, reason=last.reason, message=last.message) if last else None,
     )
     # These were true when last known, and an operator that has just started knows none of them.
     kept = {key: model.status[key] for key in _KEPT if key in model.status}
     return kept | status.model_dump(mode="json", exclude_none=True)
+
+
+def _tuning(levers: Levers) -> TuningInForce:
+    return TuningInForce(
+        queue_delay=format_duration(levers.queue_delay),
+        regroup=levers.regroup or None,
+        instances=levers.instances,
+        prefill_budget=levers.prefill_budget or None,
+    )
 
 
 def _objective(target: Target, percentile: float) -> ObjectiveInForce:

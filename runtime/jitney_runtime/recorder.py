@@ -29,6 +29,7 @@ class Recorder:
         self._forecast = DelayForecast()
         self._tuning = Tuning()
         self._max_instances = 1
+        self._is_continuous = False
         self._state: State | None = None
         self._active_seconds = 0.0
 
@@ -47,7 +48,7 @@ class Recorder:
         self._state = State(
             0, ready.max_batch_size, ready.max_batch_tokens, 0, instance_ceiling=ready.max_instances
         )
-        self._max_instances = ready.max_instances
+        self._max_instances, self._is_continuous = ready.max_instances, scheduler == "continuous"
         self.metrics.max_context_tokens.set(ready.max_context_tokens)
         self.metrics.kv_cache_tokens.set(ready.kv_cache_tokens)
         self.metrics.kernel_fallbacks.set(len(ready.kernel_fallbacks))
@@ -110,15 +111,27 @@ class Recorder:
         self._output_tokens.inc(tokens)
 
     def generated(self, arrived: float, first_token_at: float, last_token_at: float, tokens: int) -> None:
-        if tokens:
-            self.metrics.time_to_first_token.observe(first_token_at - arrived)
+        if not tokens:
+            return
+        first_token, per_token = (
+            first_token_at - arrived,
+            (last_token_at - first_token_at) / max(tokens - 1, 1),
+        )
+        self.metrics.time_to_first_token.observe(first_token)
         if tokens > 1:
-            self.metrics.time_per_output_token.observe((last_token_at - first_token_at) / (tokens - 1))
+            self.metrics.time_per_output_token.observe(per_token)
+        limits = self._tuning
+        if _exceeds(first_token, limits.time_to_first_token) or _exceeds(
+            per_token, limits.time_per_output_token
+        ):
+            self.metrics.late.inc()
 
     def answered(self, outcome: str, seconds: float, cache_result: str | None) -> None:
         self.metrics.requests.labels(outcome).inc()
         if outcome == "ok":
             self.metrics.request.observe(seconds)
+            if not self._is_continuous and _exceeds(seconds, self._tuning.latency):
+                self.metrics.late.inc()
         if cache_result:
             self.metrics.cache_lookups.labels(cache_result).inc()
 
@@ -151,6 +164,10 @@ class Recorder:
         gauge.clear()
         for delay, seconds in self._forecast.latencies(self._cost, bounds).items():
             gauge.labels(repr(delay)).set(seconds)
+
+
+def _exceeds(seconds: float, limit: float | None) -> bool:
+    return limit is not None and seconds > limit
 
 
 def _size(request: Request) -> tuple[int, int]:

@@ -1,110 +1,96 @@
-"""How many requests a second one replica serves within the objective.
-
-A batching server is busy at almost any load, so its utilization says nothing. Its cost model does: at
-a rate r, a batch must take in what arrived during the last one, so it lasts fixed / (1 - r * work).
-"""
+"""What one replica serves within the objective, and the prefill budget under which that is the most."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from jitney_core.control.batch_queue import batch_curve
+from jitney_core.control.curve import Curve
 from jitney_core.control.objective import Target
-from jitney_core.control.page import Profile
-from jitney_core.control.usage import Usage
+from jitney_core.control.stream_queue import stream_curve
+from jitney_core.control.workload import Workload
 
 # The most of a replica's peak throughput to plan on. Past it, a backlog takes too long to clear.
-_FULLEST = 0.9
+FULLEST = 0.92
 # With an objective that no count meets, plan only for a short backlog.
 _SHORT_BACKLOG = 0.75
-# Streams that share their steps with the most others see about this multiple of the mean load.
-_CROWDED = 1.25
+_BUDGETS = (2048, 1536, 1024, 768, 512, 384, 256, 192, 128, 96, 64, 48, 32, 16)
+# A curve takes tens of milliseconds to find, so one is kept until the workload has moved by a share:
+# at once by the first, and after some seconds by the second.
+_MOVED_FAR, _MOVED, _SECONDS_KEPT = 0.3, 0.08, 30.0
+# Against flapping: a new prefill budget must serve this much more.
+_WORTHWHILE = 1.05
+_ENOUGH = 50  # requests, before their lengths decide the budget
 
 
 @dataclass(frozen=True)
-class Workload:
-    """The cost of the average request, in seconds of one replica."""
+class Survey:
+    """The curve of a workload, and what it was found for."""
 
-    fixed: float  # of each batch or step, shared by the requests in it
-    work: float  # what one request adds to all the batches that it is in
-    batches: float  # the share of a full batch that it takes up, over all of them
-    prefill: float  # the part of `work` before its first token
-    decode: float  # what it adds to each step after that
-    slots: float  # sequences that may run at once; 0 for the dynamic scheduler
-
-    @property
-    def at_full_batches(self) -> float:
-        return self.work + self.fixed * self.batches
+    workload: Workload
+    target: Target
+    curve: Curve
+    prefill_budget: int
+    gain: float = 1.0  # in capacity, of this budget over the one before it
+    age: float = 0.0
 
     @property
-    def alone(self) -> float:
-        """Its time to a response, or to a first token, on an idle replica."""
-        return self.fixed * max(1.0, 0.0 if self.slots else self.batches) + self.prefill
+    def is_reachable(self) -> bool:
+        return self.curve.unavoidable < 1 - self.target.share
 
-    def batch_seconds(self, rate: float) -> float:
-        spare = 1 - rate * self.work
-        return self.fixed / spare if spare > 0 else math.inf
+    @property
+    def allowance(self) -> float:
+        """The share of requests that load may make late."""
+        return 1 - self.target.share - (self.curve.unavoidable if self.is_reachable else 0.0)
 
-    def response_seconds(self, rate: float, share: float) -> float:
-        """The time to a response, or to a first token, that this share of requests stay within."""
-        batch, late = self.batch_seconds(rate), 1 - share
-        busy = min(rate * (self.fixed + self.work), 1.0)
-        running_batch = batch * (1 - late / busy) if busy > late else 0.0
-        load = rate * self.at_full_batches
-        if self.slots:
-            # Sakasegawa's estimate of the chance that every slot is taken.
-            crowded = load ** (math.sqrt(2 * (self.slots + 1)) - 1)
-            queue = _queue_tail(self.at_full_batches, load, crowded, late)
-            queue += _queue_tail(self.prefill, rate * self.prefill, rate * self.prefill, late)
-        else:
-            # A request also waits for the batch mates that came after it.
-            queue = _queue_tail(self.at_full_batches, load, load, late) * (1 + rate * self.work / 2)
-        return queue + running_batch + (batch - self.fixed) + self.alone
+    def load_for(self, spent: float) -> float:
+        """The load that spends this share of the allowance."""
+        if not self.is_reachable:
+            return _SHORT_BACKLOG
+        late = self.curve.unavoidable + spent * self.allowance
+        return min(max(self.curve.load_for(late), 0.01), FULLEST)
 
-    def token_seconds(self, rate: float) -> float:
-        return self.batch_seconds(rate * _CROWDED) + self.decode
+    def avoidably_late_at(self, load: float) -> float:
+        if not self.is_reachable:
+            return float(load >= 1)
+        return self.curve.late_at(load) - self.curve.unavoidable
 
 
-def _queue_tail(service: float, load: float, chance_of_waiting: float, late: float) -> float:
-    """The wait that a share `late` of requests exceed, by Kingman's heavy-traffic approximation."""
-    return (
-        service / (2 * (1 - load)) * math.log(chance_of_waiting / late) if chance_of_waiting > late else 0.0
-    )
+@dataclass(frozen=True)
+class Capacity:
+    survey: Survey
+    peak: float  # requests a second of a whole replica, corrected by how late requests really were
+
+    def rate_for(self, spent: float) -> float:
+        return self.peak * self.survey.load_for(spent)
 
 
-def workload_of(usage: Usage, profile: Profile) -> Workload | None:
-    """None until requests have run and have a cost."""
-    if usage.requests < 1 or not usage.rows:
-        return None
-    cost, rows = profile.cost, usage.rows / usage.requests
-    prompt, context = usage.prompt_tokens / usage.requests, usage.context_tokens / usage.requests
-    tokens = prompt + usage.output_tokens / usage.requests
-    work = cost.seconds(rows, tokens, context) - cost.fixed
-    workload = Workload(
-        fixed=cost.fixed,
-        work=work,
-        batches=max(rows / profile.max_batch_size, tokens / (profile.max_batch_tokens or math.inf)),
-        prefill=min(cost.per_token * prompt, work) if profile.continuous else work,
-        decode=cost.seconds(1, 1, context / rows) - cost.fixed,
-        slots=profile.max_batch_size if profile.continuous else 0,
-    )
-    return workload if workload.at_full_batches > 0 else None
+def surveyed(last: Survey | None, workload: Workload, target: Target, budget: int, seconds: float) -> Survey:
+    """`budget` is the prefill budget in force."""
+    if last and last.target == target and (last.workload.sample < _ENOUGH) == (workload.sample < _ENOUGH):
+        moved = _distance(last.workload, workload)
+        if moved < (_MOVED_FAR if last.age < _SECONDS_KEPT else _MOVED):
+            return replace(last, age=last.age + seconds)
+    if not workload.continuous:
+        return Survey(workload, target, batch_curve(workload, target), prefill_budget=0)
+
+    def survey(budget: int) -> Survey:
+        return Survey(workload, target, stream_curve(workload, target, budget), budget)
+
+    def merit(survey: Survey) -> float:
+        return survey.load_for(0.5) if survey.is_reachable else 1e-3
+
+    if workload.sample < _ENOUGH:
+        return survey(budget)
+    # Among equals the largest budget wins, since it gives the quickest first token.
+    kept, best = survey(budget), survey(0)
+    for smaller in (survey(each) for each in _BUDGETS if each < workload.max_tokens):
+        best = smaller if merit(smaller) > 1.01 * merit(best) else best
+    gain = merit(best) / merit(kept)
+    return replace(best, gain=gain if kept.is_reachable else math.inf) if gain > _WORTHWHILE else kept
 
 
-def is_reachable(workload: Workload, target: Target) -> bool:
-    return _meets(workload, target, rate=0.0)
+def _distance(old: Workload, new: Workload) -> float:
+    def traits(workload: Workload) -> tuple[float, ...]:
+        return workload.peak, workload.alone, workload.work + workload.cost.fixed, workload.max_rows
 
-
-def capacity(workload: Workload, target: Target) -> float:
-    peak = 1 / workload.at_full_batches
-    if not is_reachable(workload, target):
-        return _SHORT_BACKLOG * peak
-    low, high = 0.0, _FULLEST * peak
-    for _ in range(24):
-        middle = (low + high) / 2
-        low, high = (middle, high) if _meets(workload, target, middle) else (low, middle)
-    return high
-
-
-def _meets(workload: Workload, target: Target, rate: float) -> bool:
-    if target.per_token and workload.token_seconds(rate) > target.per_token.seconds:
-        return False
-    return workload.response_seconds(rate, target.share) <= target.response.seconds
+    return max(abs(a - b) / max(a, b, 1e-12) for a, b in zip(traits(old), traits(new), strict=True))

@@ -1,88 +1,100 @@
-"""The queue delay: zero, unless requests come in bursts that are cheaper to wait for than to split."""
+"""The queue delay: zero, unless more requests are about to arrive and are cheaper to wait for than to split."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from jitney_core.control.bursts import Bursts, find_bursts
-from jitney_core.control.capacity import Workload
 from jitney_core.control.histogram import Histogram
 from jitney_core.control.objective import Target
 from jitney_core.control.observation import Observation
+from jitney_core.control.workload import Workload
 from jitney_core.spec.units import format_duration as show
 
-# The delay is judged on a window that closes at this many arrivals, or after this long.
+# Callers are judged on a window that closes at this many arrivals, or after this long.
 _ARRIVALS = 40
 _LONGEST_WINDOW = 30.0
-# Bursts vary, and one that outlasts the delay pays for it and is split all the same.
-_MARGIN = 1.4
-_SHORTEST = 0.0005
-# Against flapping: a delay starts only if it saves this share, and moves only by this factor.
-_WORTHWHILE = 0.03
-_TOLERANCE = 1.5
+# Against flapping: a delay must beat the one in force by this share.
+_WORTHWHILE = 0.04
+# Callers send again at once if this share of arrivals comes so soon after a batch that chance would put
+# no more than the second share there.
+_RETURNING, _BY_CHANCE = 0.9, 0.6
+
+
+@dataclass(frozen=True)
+class Delay:
+    seconds: float = 0.0
+    regroup: bool = False
 
 
 @dataclass(frozen=True)
 class _Window:
-    gaps: Histogram = field(default_factory=Histogram)
+    returns: Histogram = field(default_factory=Histogram)
+    arrivals: float = 0.0
+    batches: float = 0.0
     seconds: float = 0.0
     replica_seconds: float = 0.0
+
+    def after(self, seen: Observation) -> "_Window":
+        return _Window(
+            self.returns + seen.traffic.return_gap,
+            self.arrivals + seen.traffic.offered,
+            self.batches + seen.traffic.batch_size.count,
+            self.seconds + seen.seconds,
+            self.replica_seconds + seen.seconds * seen.reporting,
+        )
 
 
 @dataclass(frozen=True)
 class DelayState:
-    seconds: float = 0.0
+    delay: Delay = Delay()
     window: _Window = field(default_factory=_Window)
-    leaning: int = 0  # which way the last window wanted the delay to go
+    is_doubted: bool = False  # the last window wanted another delay
 
 
 def next_delay(
     state: DelayState, seen: Observation, workload: Workload | None, target: Target | None, ceiling: float
 ) -> tuple[DelayState, str]:
     """The new state and, if the delay moved, why."""
-    window = _Window(
-        state.window.gaps + seen.traffic.arrival_gap,
-        state.window.seconds + seen.seconds,
-        state.window.replica_seconds + seen.seconds * seen.reporting,
-    )
-    if window.gaps.count < _ARRIVALS and window.seconds < _LONGEST_WINDOW:
+    window = state.window.after(seen)
+    if window.arrivals < _ARRIVALS and window.seconds < _LONGEST_WINDOW:
         return replace(state, window=window), ""
-
     if workload and target:
         ceiling = min(ceiling, max(target.response.seconds - workload.alone, 0.0))
-    wanted, why = _best_delay(window, workload, ceiling, least_saving=0 if state.seconds else _WORTHWHILE)
-    if wanted / _TOLERANCE <= state.seconds <= wanted * _TOLERANCE:
-        return DelayState(state.seconds), ""
+    regrouping = workload and _regrouping(state.delay, window, workload, ceiling)
+    wanted, why = regrouping or _by_forecast(state.delay, seen.forecast, ceiling)
     # One window may straddle a change in the traffic, so two in a row must agree.
-    leaning = 1 if wanted > state.seconds else -1
-    return (
-        (DelayState(wanted), why)
-        if leaning == state.leaning
-        else (DelayState(state.seconds, leaning=leaning), "")
-    )
+    if wanted == state.delay or state.is_doubted:
+        return DelayState(wanted), why
+    return DelayState(state.delay, is_doubted=True), ""
 
 
-def _best_delay(
-    window: _Window, workload: Workload | None, ceiling: float, least_saving: float
-) -> tuple[float, str]:
-    # A delay saves at most one batch's fixed cost, so no longer gap is worth waiting out.
-    bursts = workload and find_bursts(window.gaps, window.replica_seconds, longest_gap=workload.fixed)
-    if not (workload and bursts):
-        return 0.0, "requests do not arrive close enough together to wait for"
-    if not workload.slots:
-        bursts = replace(bursts, size=max(min(bursts.size, 1 / workload.batches), 1.0))
-    delay = min(float(f"{max(_MARGIN * bursts.span, _SHORTEST):.2g}"), ceiling)
-    figures = (
-        f"bursts of {bursts.size:.1f} requests arrive over {show(bursts.span)}, "
-        f"and a batch more costs {show(workload.fixed)}"
-    )
-    pays = delay >= bursts.span and _share_saved(bursts, delay, workload) > least_saving
-    return (delay, figures) if pays else (0.0, f"{figures}, so waiting does not pay")
+def _regrouping(now: Delay, window: _Window, workload: Workload, ceiling: float) -> tuple[Delay, str] | None:
+    if window.returns.count < _ARRIVALS / 2:
+        return None
+    back_within, fixed = window.returns.quantile(_RETURNING), workload.cost.fixed
+    by_chance = back_within * window.batches / window.replica_seconds
+    # Joining two groups saves one fixed cost, so no longer wait is worth it.
+    if not 0 < back_within < min(fixed * (1 if now.regroup else 0.8), ceiling) or by_chance > _BY_CHANCE:
+        return None
+    if not now.regroup and window.arrivals < 1.1 * window.batches:
+        return None  # a lone caller has no one to be joined with
+    seconds = min(float(f"{min(2 * back_within, fixed):.2g}"), ceiling)
+    if now.regroup and seconds / 1.6 <= now.seconds <= min(seconds * 2, ceiling):
+        return now, ""
+    why = f"callers send again within {show(back_within)} of an answer, and a batch more costs {show(fixed)}"
+    return Delay(seconds, regroup=True), f"{why}, so each batch waits for them"
 
 
-def _share_saved(bursts: Bursts, delay: float, workload: Workload) -> float:
-    """With no delay, a burst's first request runs alone and the others wait for it."""
-    others = bursts.size - 1
-    gained_by_others = others * (workload.fixed - delay)
-    lost_by_first = delay + others * workload.prefill
-    return (gained_by_others - lost_by_first) / (
-        bursts.size * (workload.fixed + bursts.size * workload.prefill)
-    )
+def _by_forecast(now: Delay, forecast: Mapping[float, float], ceiling: float) -> tuple[Delay, str]:
+    allowed = {delay: latency for delay, latency in forecast.items() if delay <= ceiling}
+    if 0 not in allowed:
+        return Delay(), "requests do not arrive close enough together to wait for"
+    best = min(allowed, key=allowed.__getitem__)
+    if allowed[best] > (1 - _WORTHWHILE) * allowed[0] and now.seconds not in allowed:
+        best = 0.0
+    kept = None if now.regroup else allowed.get(now.seconds)
+    if kept and allowed[best] > (1 - _WORTHWHILE) * kept:
+        return now, ""
+    if not best:
+        return Delay(), f"recent requests' p95 would be least, {show(allowed[0])}, with no delay"
+    figures = f"recent requests' p95 would be {show(allowed[best])} with {show(best)} of delay"
+    return Delay(best), f"{figures}, against {show(allowed[0])} with none"

@@ -4,13 +4,14 @@ Whether waiting pays depends on the exact spacing of requests, which no histogra
 """
 
 import math
-from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from statistics import fmean
 
 from jitney_core.control.cost import CostModel
+from jitney_core.control.replay import replay
 from jitney_core.scheduling.batching import BatchRule
 
 _STEPS = (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8)
@@ -18,10 +19,13 @@ DELAYS = (0.0, 0.00025, 0.0005, 0.00075, *(round(s * 10.0**p, 6) for p in range(
 
 _SAMPLE = 1024
 _FEWEST = 64
+# So that the forecast follows a change of traffic, old arrivals go: after a minute if plenty remain.
+_PLENTY, _RECENT, _OLDEST = 256, 60.0, 600.0
 # A replay takes some milliseconds, so it waits until this share of the sample is new.
 _STALE = 0.25
 # The gaps of independent arrivals have a variance of their squared mean.
 _CLUMPED = 1.3
+_BLOCK = _FEWEST - 1
 
 
 class DelayForecast:
@@ -39,9 +43,15 @@ class DelayForecast:
 
         Empty where arrivals are too few, or no closer than chance puts them: then no delay can pay.
         """
-        if len(self._arrivals) >= _FEWEST and self._unseen >= _STALE * len(self._arrivals):
-            self._unseen = 0
-            self._latencies = _forecast(self._arrivals, cost, bounds)
+        arrivals = self._arrivals
+        while arrivals and arrivals[-1][0] - arrivals[0][0] > (
+            _RECENT if len(arrivals) > _PLENTY else _OLDEST
+        ):
+            arrivals.popleft()
+        if len(arrivals) < _FEWEST:
+            self._latencies = {}
+        elif self._unseen >= _STALE * len(arrivals):
+            self._unseen, self._latencies = 0, _forecast(arrivals, cost, bounds)
         return self._latencies
 
 
@@ -49,8 +59,7 @@ def _forecast(
     arrivals: Sequence[tuple[float, int, int]], cost: CostModel, bounds: BatchRule
 ) -> dict[float, float]:
     times, rows, tokens = zip(*arrivals, strict=True)
-    gaps = [later - earlier for earlier, later in pairwise(times)]
-    if fmean(gap * gap for gap in gaps) <= (1 + _CLUMPED) * fmean(gaps) ** 2:
+    if not _is_clumped(times):
         return {}
     totals = [0, *accumulate(rows)], [0, *accumulate(tokens)]
     forecast: dict[float, float] = {}
@@ -60,34 +69,16 @@ def _forecast(
         # A delay saves one batch's fixed cost at most, unless it also prevents a backlog.
         if forecast and delay > max(forecast[0] - cost.fixed, cost.fixed):
             break
-        latencies = sorted(replay(times, *totals, cost, bounds, delay))
+        batches = replay(times, *totals, cost, replace(bounds, delay=delay))
+        latencies = sorted([end - time for head, stop, end in batches for time in times[head:stop]])
         # A band around the percentile, since one order statistic jumps about.
         forecast[delay] = fmean(latencies[int(0.93 * len(times)) : math.ceil(0.97 * len(times))])
     return forecast
 
 
-def replay(
-    times: Sequence[float],
-    rows: list[int],
-    tokens: list[int],
-    cost: CostModel,
-    bounds: BatchRule,
-    delay: float,
-) -> list[float]:
-    """Each request's latency by the batching rule. `rows` and `tokens` are running totals."""
-    enough = min(bounds.preferred_rows, default=bounds.max_rows)
-    most_tokens = bounds.max_tokens or math.inf
-    latencies: list[float] = []
-    head, free = 0, -math.inf
-    while head < len(times):
-        fits = min(
-            bisect_right(rows, rows[head] + bounds.max_rows), bisect_right(tokens, tokens[head] + most_tokens)
-        )
-        last = min(bisect_left(rows, rows[head] + enough), fits) - 1
-        due = times[head] + delay
-        start = max(free, min(due, times[last]) if last < len(times) else due)
-        stop = max(min(bisect_right(times, start, head), fits - 1), head + 1)
-        free = start + cost.seconds(rows[stop] - rows[head], tokens[stop] - tokens[head])
-        latencies += [free - time for time in times[head:stop]]
-        head = stop
-    return latencies
+def _is_clumped(times: Sequence[float]) -> bool:
+    """Block by block, so that a rate that merely changes does not count."""
+    gaps = [later - earlier for earlier, later in pairwise(times)]
+    blocks = [gaps[first : first + _BLOCK] for first in range(0, len(gaps) - _BLOCK + 1, _BLOCK)]
+    clumped = sum(fmean(gap * gap for gap in each) > (1 + _CLUMPED) * fmean(each) ** 2 for each in blocks)
+    return clumped > 0.6 * len(blocks)

@@ -37,26 +37,22 @@ class Histogram:
         low, below = (self.bounds[index - 1], self.cumulative[index - 1]) if index else (0.0, 0.0)
         return below + (upto - below) * (value - low) / (high - low)
 
+    def count_surely_above(self, value: float) -> float:
+        return self.count - self.cumulative[bisect_left(self.bounds, value)] if self.bounds else 0.0
+
     def scaled(self, factor: float) -> "Histogram":
         return Histogram(self.bounds, tuple(factor * count for count in self.cumulative), factor * self.total)
 
     def shares(self) -> list[tuple[float, float]]:
         """A value for each bucket in use, with its share of the count. Their mean is the true mean."""
-        middles = [
-            ((low + min(high, 2 * low or high)) / 2, n / self.count)
-            for low, high, n in self._buckets()
-            if n > 0 and self.count > 0
-        ]
-        mean = sum(middle * share for middle, share in middles)
-        return (
-            [(middle * self.mean / mean, share) for middle, share in middles] if 0 < mean < math.inf else []
+        if not (self.count > 0 and self.total > 0):
+            return []
+        buckets = (
+            (low, high if high < math.inf else 2 * low, n) for low, high, n in self._buckets() if n > 0
         )
-
-    def mean_up_to(self, bound: float) -> float:
-        """The mean of the values in the buckets that end at or below `bound`."""
-        buckets = [((low + high) / 2, count) for low, high, count in self._buckets() if high <= bound]
-        count = sum(count for _, count in buckets)
-        return sum(middle * count for middle, count in buckets) / count if count else 0.0
+        middles = [((low + high) / 2, count / self.count) for low, high, count in buckets]
+        mean = sum(middle * share for middle, share in middles)
+        return [(middle * self.mean / mean, share) for middle, share in middles] if mean else []
 
     def quantile(self, share: float) -> float:
         if not self.total:

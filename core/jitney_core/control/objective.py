@@ -35,6 +35,17 @@ class Target:
     def limits(self) -> tuple[Limit, ...]:
         return (self.response, self.per_token) if self.per_token else (self.response,)
 
+    def late(self, traffic: Traffic) -> float:
+        """Requests that missed a limit or were shed. The replicas count those of the limits that are set."""
+        derived = ((limit.measured(traffic), limit.seconds) for limit in self.limits if limit.derived)
+        late = traffic.late + sum(times.count - times.count_up_to(seconds) for times, seconds in derived)
+        # A replica that has not yet read the objective counts none.
+        surely = max(limit.measured(traffic).count_surely_above(limit.seconds) for limit in self.limits)
+        return min(max(late, surely, 0.0), self.response.measured(traffic).count) + traffic.shed
+
+    def judged(self, traffic: Traffic) -> float:
+        return self.response.measured(traffic).count + traffic.shed
+
 
 def target_for(spec: Spec, profile: Profile) -> Target | None:
     """None while there is neither a set objective nor a cost to derive one from."""

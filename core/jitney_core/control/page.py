@@ -31,6 +31,7 @@ class Traffic:
     return_gap: Histogram = field(default_factory=Histogram)
     prompt_length: Histogram = field(default_factory=Histogram)
     shed: float = 0.0
+    late: float = 0.0  # requests that missed a limit which the spec sets
     prompt_tokens: float = 0.0
     output_tokens: float = 0.0
     context_tokens: float = 0.0
@@ -115,6 +116,7 @@ class _Samples:
                 return_gap=self._histogram("return_gap_seconds", required=False),
                 prompt_length=self._histogram("prompt_tokens", required=False),
                 shed=self._sum("rejected_total"),
+                late=self._sum("late_requests_total"),
                 prompt_tokens=self._sum("tokens_total", kind="prompt"),
                 output_tokens=self._sum("tokens_total", kind="output"),
                 context_tokens=self._sum("context_tokens_total"),

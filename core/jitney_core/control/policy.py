@@ -1,22 +1,25 @@
-"""The policy: a pure function from one observation to a queue delay and a replica count."""
+"""The policy: a pure function from one observation to a replica's levers and a replica count."""
 
 import math
 from dataclasses import dataclass, field, replace
 
-from jitney_core.control.capacity import Workload, capacity, workload_of
-from jitney_core.control.delay import DelayState, next_delay
+from jitney_core.control.delay import Delay, DelayState, next_delay
+from jitney_core.control.demand import Demand
+from jitney_core.control.instances import InstanceState, next_instances
 from jitney_core.control.objective import Target, target_for
 from jitney_core.control.observation import Observation
 from jitney_core.control.page import Traffic
-from jitney_core.control.replicas import Demand, ReplicaState, demand_of, next_replicas, within
-from jitney_core.control.usage import Usage
-from jitney_core.control.verdict import METRICS_UNAVAILABLE, NO_TRAFFIC, Verdict, judge, show_rate, show_times
+from jitney_core.control.replicas import ReplicaState, next_replicas, within
+from jitney_core.control.sizing import Pace, Sizing
+from jitney_core.control.startup import Startup
+from jitney_core.control.verdict import METRICS_UNAVAILABLE, NO_TRAFFIC, Verdict, judge, show_load, show_times
+from jitney_core.control.workload import Workload
 from jitney_core.spec import Spec
 from jitney_core.spec.tuning import Levers
 from jitney_core.spec.units import format_duration as show
 
-SCALE_DOWN_AFTER = 300.0
-_MEMORY = 60.0  # seconds of traffic that the policy looks back on
+_MEMORY = 60.0  # seconds of traffic that the verdict and the figures cover
+_AT_REST = Levers()
 
 
 @dataclass(frozen=True)
@@ -25,13 +28,23 @@ class State:
 
     replicas: ReplicaState
     delay: DelayState = field(default_factory=DelayState)
+    instances: InstanceState = field(default_factory=InstanceState)
+    prefill_budget: int = 0
+    startup: Startup = field(default_factory=Startup)
+    sizing: Sizing = field(default_factory=Sizing)
     recent: tuple[Observation, ...] = ()
-    usage: Usage = field(default_factory=Usage)
+    has_waited: bool = False  # for a second look at a sudden rise
 
     @classmethod
-    def resume(cls, replicas: int, queue_delay: float = 0.0) -> "State":
+    def resume(cls, replicas: int, levers: Levers = _AT_REST) -> "State":
         """Starts from what is in force, so that a restart of the controller moves nothing."""
-        return cls(ReplicaState(replicas), DelayState(queue_delay))
+        delay = DelayState(Delay(levers.queue_delay, levers.regroup))
+        return cls(ReplicaState(replicas), delay, InstanceState(levers.instances), levers.prefill_budget)
+
+    @property
+    def levers(self) -> Levers:
+        delay = self.delay.delay
+        return Levers(delay.seconds, delay.regroup, self.instances.count, self.prefill_budget)
 
 
 @dataclass(frozen=True)
@@ -63,53 +76,104 @@ class Decision:
         return self.state.replicas.count
 
     @property
-    def queue_delay(self) -> float:
-        return self.state.delay.seconds
+    def levers(self) -> Levers:
+        return self.state.levers
 
     @property
-    def levers(self) -> Levers:
-        return Levers(self.queue_delay)
+    def queue_delay(self) -> float:
+        return self.levers.queue_delay
 
 
 def decide(
-    spec: Spec, state: State, seen: Observation | None, scale_down_after: float = SCALE_DOWN_AFTER
+    spec: Spec, state: State, seen: Observation | None, scale_down_after: float | None = None
 ) -> Decision:
     """With no observation, only the spec's bounds are applied."""
     state, changes = _bounded(spec, state)
     if not seen:
         return Decision(state, changes, METRICS_UNAVAILABLE, None)
 
-    recent = _latest((*state.recent, seen), min(_MEMORY, scale_down_after))
-    usage = state.usage.after(seen)
-    found = _study(spec, recent, usage)
+    target, pace = target_for(spec, seen.profile), Pace.of(state.startup.lead(seen), scale_down_after)
+    recent = _latest((*state.recent, seen), min(_MEMORY, pace.hold))
+    sizing = state.sizing.after(spec, seen, target, state.prefill_budget, pace)
+    traffic = sum((each.traffic for each in recent), Traffic())
+    found = Findings(traffic, sum(each.seconds for each in recent), target, sizing.workload, sizing.demand)
+    state = replace(state, sizing=sizing, recent=recent)
 
-    delay, why = state.delay, ""
-    if spec.batching.adaptive:
-        delay, why = next_delay(delay, seen, found.workload, found.target, spec.batching.max_queue_delay)
-    replicas = ReplicaState(state.replicas.count)
-    if found.demand:
-        replicas = next_replicas(state.replicas, seen, found.demand, spec.scaling, scale_down_after)
+    # The cheapest lever first.
+    for move in (_move_delay, _move_prefill_budget, _move_instances):
+        moved, why = move(spec, state, seen, found)
+        state, changes = moved, changes + _changes(state, moved, why)
+    moved, why = _move_replicas(spec, state, seen, found, pace)
 
-    changes += _delay_change(state.delay.seconds, delay.seconds, why)
-    changes += _replica_change(state.replicas.count, replicas.count, _load(found, scale_down_after))
     verdict = NO_TRAFFIC
-    if found.target and found.workload and found.demand:
-        verdict = judge(
-            found.traffic, found.target, found.workload, found.demand, seen.reporting, spec.scaling.ceiling
-        )
-    return Decision(State(replicas, delay, recent, usage), changes, verdict, found)
+    if sizing.survey and sizing.demand:
+        verdict = judge(traffic, sizing.survey, sizing.demand, seen.reporting, spec.scaling.ceiling)
+    return Decision(moved, changes + _changes(state, moved, why), verdict, found)
+
+
+def _move_delay(spec: Spec, state: State, seen: Observation, found: Findings) -> tuple[State, str]:
+    if not spec.batching.adaptive:
+        return state, ""
+    delay, why = next_delay(state.delay, seen, found.workload, found.target, spec.batching.max_queue_delay)
+    return replace(state, delay=delay), why
+
+
+def _move_prefill_budget(spec: Spec, state: State, seen: Observation, found: Findings) -> tuple[State, str]:
+    survey = state.sizing.survey
+    if not survey or survey.prefill_budget == state.prefill_budget:
+        return state, ""
+    gain = "can be met" if survey.gain == math.inf else f"holds up to {survey.gain - 1:.0%} more load"
+    step = survey.workload.cost.seconds(1, survey.prefill_budget or survey.workload.prompt)
+    why = f"prompts average {survey.workload.prompt:,.0f} tokens, and with steps of {show(step)} the objective {gain}"
+    return replace(state, prefill_budget=survey.prefill_budget), why
+
+
+def _move_instances(spec: Spec, state: State, seen: Observation, found: Findings) -> tuple[State, str]:
+    if spec.batching.instances:
+        return state, ""
+    instances, why = next_instances(state.instances, seen, found.target)
+    return replace(state, instances=instances), why
+
+
+def _move_replicas(
+    spec: Spec, state: State, seen: Observation, found: Findings, pace: Pace
+) -> tuple[State, str]:
+    before, demand = state.replicas.count, found.demand
+    replicas = (
+        next_replicas(state.replicas, seen, demand, spec.scaling, pace.hold)
+        if demand
+        else ReplicaState(before)
+    )
+    # A second look at a sudden rise gets the count right in one decision, and passes over a blip.
+    waits = replicas.count > before and state.sizing.rates.just_changed and not state.has_waited
+    if waits or (replicas.count < before and state.sizing.rates.known_for < pace.acquaintance):
+        replicas = replace(replicas, count=before)
+    why = f"no requests, and little load for {show(pace.hold)}"
+    if demand and found.traffic.offered:
+        why = f"{show_times(seen.traffic if seen.traffic.compute.count else found.traffic)}; {show_load(demand)}"
+    startup = state.startup.after(seen, before, replicas.count)
+    return replace(state, replicas=replicas, startup=startup, has_waited=waits), why
 
 
 def _bounded(spec: Spec, state: State) -> tuple[State, tuple[Change, ...]]:
-    scaling, batching, replicas, delay = spec.scaling, spec.batching, state.replicas, state.delay
-    if (count := within(scaling, replicas.count)) != replicas.count:
-        replicas = ReplicaState(count)
-    if delay.seconds > batching.max_queue_delay or not batching.adaptive:
-        delay = DelayState(batching.max_queue_delay)
-    changes = _delay_change(state.delay.seconds, delay.seconds, "set by batching.maxQueueDelay")
-    bound = "maxReplicas" if count < state.replicas.count and scaling.max_replicas else "minReplicas"
-    changes += _replica_change(state.replicas.count, count, f"set by scaling.{bound}")
-    return replace(state, replicas=replicas, delay=delay), changes
+    scaling, batching, changes = spec.scaling, spec.batching, tuple[Change, ...]()
+
+    def move(moved: State, bound: str) -> None:
+        nonlocal state, changes
+        state, changes = moved, changes + _changes(state, moved, f"set by {bound}")
+
+    if state.levers.queue_delay > batching.max_queue_delay or not batching.adaptive:
+        regroup = state.levers.regroup and batching.adaptive and batching.max_queue_delay > 0
+        move(
+            replace(state, delay=DelayState(Delay(batching.max_queue_delay, regroup))),
+            "batching.maxQueueDelay",
+        )
+    if batching.instances:
+        move(replace(state, instances=InstanceState(batching.instances)), "batching.instances")
+    if (count := within(scaling, state.replicas.count)) != state.replicas.count:
+        bound = "maxReplicas" if count < state.replicas.count and scaling.max_replicas else "minReplicas"
+        move(replace(state, replicas=ReplicaState(count)), f"scaling.{bound}")
+    return state, changes
 
 
 def _latest(observations: tuple[Observation, ...], seconds: float) -> tuple[Observation, ...]:
@@ -118,31 +182,29 @@ def _latest(observations: tuple[Observation, ...], seconds: float) -> tuple[Obse
     return observations
 
 
-def _study(spec: Spec, recent: tuple[Observation, ...], usage: Usage) -> Findings:
-    profile = recent[-1].profile
-    traffic = sum((seen.traffic for seen in recent), Traffic())
-    target = target_for(spec, profile)
-    workload = workload_of(usage, profile)
-    demand = None  # where there are requests of unknown cost
-    if target and workload:
-        demand = demand_of(recent, capacity(workload, target))
-    elif not (traffic.offered or traffic.batch_size.count or recent[-1].queue_depth):
-        demand = Demand(0.0, 0.0, math.inf)
-    return Findings(traffic, sum(seen.seconds for seen in recent), target, workload, demand)
+def _changes(before: State, after: State, why: str) -> tuple[Change, ...]:
+    old, new, changes = before.levers, after.levers, []
 
+    def note(lever: str, rose: bool, what: str) -> None:
+        changes.append(Change(f"{lever}{'Raised' if rose else 'Lowered'}", f"{why}: {what}"))
 
-def _load(found: Findings, scale_down_after: float) -> str:
-    if not (found.demand and found.traffic.offered):
-        return f"no requests, and little load for {show(scale_down_after)}"
-    offered = show_rate(max(found.demand.mean, found.demand.certain))
-    return f"{show_times(found.traffic)}; {offered} offered, {show_rate(found.demand.capacity)} a replica"
-
-
-def _delay_change(old: float, new: float, why: str) -> tuple[Change, ...]:
-    reason = "DelayRaised" if new > old else "DelayLowered"
-    return (Change(reason, f"{why}: queue delay {show(old)} → {show(new)}"),) if new != old else ()
-
-
-def _replica_change(old: int, new: int, why: str) -> tuple[Change, ...]:
-    reason = "ScaledUp" if new > old else "ScaledDown"
-    return (Change(reason, f"{why}: {old} → {new} replicas"),) if new != old else ()
+    if (old.queue_delay, old.regroup) != (new.queue_delay, new.regroup):
+        note(
+            "Delay",
+            new.queue_delay > old.queue_delay,
+            f"queue delay {show(old.queue_delay)} → {show(new.queue_delay)}",
+        )
+    if old.prefill_budget != new.prefill_budget:
+        rose = (new.prefill_budget or math.inf) > (old.prefill_budget or math.inf)
+        note(
+            "PrefillBudget",
+            rose,
+            f"prefill budget {old.prefill_budget or 'none'} → {new.prefill_budget or 'none'}",
+        )
+    if old.instances != new.instances:
+        note("Instances", new.instances > old.instances, f"{old.instances} → {new.instances} instances")
+    if (was := before.replicas.count) != (count := after.replicas.count):
+        changes.append(
+            Change("ScaledUp" if count > was else "ScaledDown", f"{why}: {was} → {count} replicas")
+        )
+    return tuple(changes)

@@ -1,14 +1,16 @@
-"""What recent requests asked of the model, from which the average request follows."""
+"""What recent requests asked of the model, from which the typical request follows."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from jitney_core.control.histogram import Histogram
 from jitney_core.control.observation import Observation
 
 # The past fades only once both have gone by. A generation can outlast any span of time, and its
 # remaining work would be charged to the few requests that began within it.
-_SECONDS = 30.0
-_REQUESTS = 100.0
+_SECONDS = 60.0
+_REQUESTS = 500.0
+_BUSY_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -18,16 +20,37 @@ class Usage:
     prompt_tokens: float = 0.0
     output_tokens: float = 0.0
     context_tokens: float = 0.0
+    outside_seconds: float = 0.0  # of their latency, spent in neither the queue nor the model
+    prompt_length: Histogram = field(default_factory=Histogram)
+    busy_seconds: float = 0.0
+    active_seconds: float = 0.0
+
+    @property
+    def device_share(self) -> float:
+        """Of a batch's time. A runtime that does not report it is taken to fill its device."""
+        return (
+            min(self.active_seconds / self.busy_seconds, 1.0)
+            if self.busy_seconds * self.active_seconds
+            else 1.0
+        )
 
     def after(self, seen: Observation) -> "Usage":
         traffic = seen.traffic
-        # Counting finished generations would charge them the work of every one still running.
-        requests = seen.started if seen.profile.continuous else traffic.compute.count
+        # A generation that is still running has done about half of its work.
+        requests = (
+            (seen.started + traffic.compute.count) / 2 if seen.profile.continuous else traffic.compute.count
+        )
         kept = math.exp(-min(seen.seconds / _SECONDS, requests / _REQUESTS))
+        kept_busy = math.exp(-traffic.busy_seconds / seen.reporting / _BUSY_SECONDS)
+        inside = traffic.window_wait.mean + traffic.backlog_wait.mean + traffic.compute.mean
         return Usage(
             kept * self.requests + requests,
             kept * self.rows + traffic.batch_size.total,
             kept * self.prompt_tokens + traffic.prompt_tokens,
             kept * self.output_tokens + traffic.output_tokens,
             kept * self.context_tokens + traffic.context_tokens,
+            kept * self.outside_seconds + requests * max(traffic.latency.mean - inside, 0.0),
+            self.prompt_length.scaled(kept) + traffic.prompt_length,
+            kept_busy * self.busy_seconds + traffic.busy_seconds,
+            kept_busy * self.active_seconds + traffic.active_seconds,
         )

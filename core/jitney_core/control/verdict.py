@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from jitney_core.control.capacity import Workload, is_reachable
-from jitney_core.control.objective import Limit, Target
+from jitney_core.control.capacity import Survey
+from jitney_core.control.demand import Demand
+from jitney_core.control.objective import Limit
 from jitney_core.control.page import Traffic
-from jitney_core.control.replicas import Demand
 from jitney_core.spec.units import format_duration as show
 
 
@@ -28,38 +28,41 @@ def show_times(traffic: Traffic) -> str:
     return f"backlog {show(traffic.backlog_wait.mean)} against compute {show(traffic.compute.mean)}"
 
 
-def judge(
-    traffic: Traffic, target: Target, workload: Workload, demand: Demand, ready: int, ceiling: int
-) -> Verdict:
+def show_load(demand: Demand) -> str:
+    offered = f"{show_rate(demand.offered)} offered"
+    if demand.burst:
+        offered += f" with bursts of {show_rate(demand.burst)}"
+    elif demand.expected > 1.03 * demand.offered:
+        offered += f" and rising to {show_rate(demand.expected)}"
+    return f"{offered}, {show_rate(demand.capacity)} a replica"
+
+
+def judge(traffic: Traffic, survey: Survey, demand: Demand, ready: int, ceiling: int) -> Verdict:
+    target, workload = survey.target, survey.workload
     limits = [limit for limit in target.limits if limit.measured(traffic).count]
     if not limits:
         return NO_TRAFFIC
-    missed = [limit for limit in limits if _share_within(limit, traffic) < target.share]
-    figures = ", ".join(_figures(limit, traffic, target.share) for limit in missed or limits)
-    if not missed:
+    figures = ", ".join(_figures(limit, traffic, target.share) for limit in limits)
+    if target.late(traffic) <= (1 - target.share) * target.judged(traffic):
         return Verdict(True, "WithinObjective", figures)
     if traffic.shed:
         figures += f", and {traffic.shed:,.0f} requests were shed"
-    if not is_reachable(workload, target):
-        alone = f"a lone request takes {show(workload.alone)}"
+    if not survey.is_reachable:
+        alone = f"a lone request takes {show(workload.alone)} on average"
         if target.per_token:
-            alone += f" to its first token and {show(workload.token_seconds(0))} a token"
+            alone += f" to its first token and {show(workload.cost.fixed + workload.decode)} a token"
         advice = "so no replica helps; relax the objective, or use a smaller model or a faster device"
-        return Verdict(False, "ComputeExceedsObjective", f"{figures}; {alone}, {advice}")
-    load = f"{show_rate(max(demand.mean, demand.certain))} offered, {show_rate(demand.capacity)} a replica"
+        late = f"{survey.curve.unavoidable:.0%} would be late on an idle replica"
+        return Verdict(False, "ComputeExceedsObjective", f"{figures}; {alone}, and {late}, {advice}")
+    load = show_load(demand)
     if demand.needs > ceiling:
         advice = f"{demand.needs} replicas are needed; raise scaling.maxReplicas from {ceiling}"
         return Verdict(False, "AtMaxReplicas", f"{figures}; {load}: {advice}")
-    if demand.needs > ready:
+    if demand.least > ready:
         return Verdict(
             False, "WaitingForReplicas", f"{figures}; {load}: {ready} of {demand.needs} are serving"
         )
     return Verdict(False, "ObjectiveMissed", f"{figures}; {show_times(traffic)}; {load}")
-
-
-def _share_within(limit: Limit, traffic: Traffic) -> float:
-    measured = limit.measured(traffic)
-    return measured.count_up_to(limit.seconds) / (measured.count + traffic.shed)
 
 
 def _figures(limit: Limit, traffic: Traffic, share: float) -> str:

@@ -26,7 +26,10 @@ class PagePool:
     def take(self, count: int) -> list[int]:
         if count > self.free:
             raise ValueError(f"{count} pages wanted, {self.free} free")
-        return [self._free.pop() for _ in range(count)]
+        first = self.free - count
+        taken = self._free[first:][::-1]
+        del self._free[first:]
+        return taken
 
     def give_back(self, pages: Iterable[int]) -> None:
         self._free.extend(sorted(pages, reverse=True))

@@ -1,0 +1,1 @@
+"""The control loop against fixed delays and other autoscalers, in the simulator."""

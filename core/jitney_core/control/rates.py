@@ -1,0 +1,123 @@
+"""The offered load: its present level, told apart from chance, and its trend."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+
+from jitney_core.control.observation import Observation
+
+_MEMORY, _MOST_SAMPLES = 900.0, 360
+# A level is measured over this long, or longer until it has this many requests.
+_LEVEL_SECONDS, _LEVEL_REQUESTS = 240.0, 2000
+# Twice the log-likelihood ratio at which the rate has changed. Chance passes it about once in an hour.
+_CHANGED = 16.0
+# The median of a squared standard normal.
+_MEDIAN_SQUARE = 0.455
+
+
+class Sample(NamedTuple):
+    seconds: float
+    offered: float
+
+
+@dataclass(frozen=True)
+class Rates:
+    samples: tuple[Sample, ...] = ()
+    steady: int = 0  # how many of the latest samples share one rate
+    dispersion: float = 1.0  # the variance of a count, in multiples of that of independent arrivals
+    level: float = 0.0  # requests a second over those samples
+    seconds: float = 0.0  # that they span
+    known_for: float = 0.0
+
+    @property
+    def error(self) -> float:
+        return math.sqrt(self.dispersion * self.level / self.seconds)
+
+    @property
+    def mean(self) -> float:
+        """Over all the samples."""
+        seconds, offered = _sum(self.samples)
+        return offered / seconds
+
+    @property
+    def just_changed(self) -> bool:
+        """The change came part of the way through the latest sample, which so understates it."""
+        return self.steady == 1 < len(self.samples)
+
+    def after(self, seen: Observation) -> "Rates":
+        offered = seen.traffic.offered
+        if not seen.complete:
+            offered = max(offered, self.level * seen.seconds)  # unknown is not zero
+        samples = _latest((*self.samples[1 - _MOST_SAMPLES :], Sample(seen.seconds, offered)), _MEMORY)
+        dispersion = _dispersion(samples)
+        steady = _latest(samples[-self.steady - 1 :], _LEVEL_SECONDS, _LEVEL_REQUESTS * dispersion)
+        while count := _since_change(steady, _CHANGED * dispersion):
+            steady = steady[-count:]
+        seconds, offered = _sum(steady)
+        return Rates(
+            samples, len(steady), dispersion, offered / seconds, seconds, self.known_for + seen.seconds
+        )
+
+    def expected(self, ahead: float) -> float:
+        """The most that the trend brings within that many seconds."""
+        slope = self._slope(block=90 + ahead / 2)
+        return max(self.level + slope * self.seconds / 2 + max(slope, 0.0) * ahead, self.level / 2)
+
+    def _slope(self, block: float) -> float:
+        """Zero unless three blocks of time in a row agree, so that a step or a burst is no trend."""
+        rest, rates, span = self.samples, [], 0.0
+        for _ in range(3):
+            part = _latest(rest, block)
+            seconds, offered = _sum(part)
+            if seconds < block:
+                return 0.0
+            rest, span = rest[: -len(part)], seconds
+            rates.append(offered / seconds)
+        later, earlier = rates[0] - rates[1], rates[1] - rates[2]
+        chance = math.sqrt(2 * self.dispersion * rates[1] / span)
+        if later * earlier <= 0 or abs(later + earlier) < 3 * chance:
+            return 0.0
+        return math.copysign(min(abs(later), 2 * abs(earlier), abs(later + earlier) / 1.6), later) / span
+
+
+def _sum(samples: Sequence[Sample]) -> tuple[float, float]:
+    return sum(sample.seconds for sample in samples), sum(sample.offered for sample in samples)
+
+
+def _latest(samples: tuple[Sample, ...], seconds: float, requests: float = 0.0) -> tuple[Sample, ...]:
+    """The fewest that have both, or all."""
+    for count, sample in enumerate(reversed(samples), 1):
+        seconds, requests = seconds - sample.seconds, requests - sample.offered
+        if seconds <= 0 and requests <= 0:
+            return samples[-count:]
+    return samples
+
+
+def _dispersion(samples: Sequence[Sample]) -> float:
+    """From the differences between neighbours, whose median a few real changes do not move."""
+    squares = [
+        (a.offered * b.seconds - b.offered * a.seconds) ** 2
+        / ((a.offered + b.offered) * a.seconds * b.seconds)
+        for a, b in pairwise(samples[-120:])
+        if a.offered + b.offered >= 1
+    ]
+    return max(median(squares) / _MEDIAN_SQUARE, 1.0) if len(squares) >= 8 else 1.0
+
+
+def _since_change(samples: Sequence[Sample], threshold: float) -> int:
+    """How many samples follow the clearest change of rate, or 0 if there is none."""
+
+    def likelihood(offered: float, seconds: float) -> float:
+        return offered * math.log(offered / seconds) if offered > 1e-9 and seconds > 0 else 0.0
+
+    all_seconds, all_offered = _sum(samples)
+    clearest, most, seconds, offered = 0, likelihood(all_offered, all_seconds) + threshold / 2, 0.0, 0.0
+    for count, sample in enumerate(samples[:0:-1], 1):
+        seconds, offered = seconds + sample.seconds, offered + sample.offered
+        apart = likelihood(offered, seconds) + likelihood(all_offered - offered, all_seconds - seconds)
+        if apart > most:
+            clearest, most = count, apart
+    return clearest

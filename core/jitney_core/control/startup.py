@@ -1,0 +1,32 @@
+"""How long a new replica takes to serve, timed from the decisions that asked for one."""
+
+from dataclasses import dataclass
+
+from jitney_core.control.observation import Observation
+
+# Longer than this, the pod was waiting for a GPU, which says nothing of the next one.
+_LONGEST = 900.0
+
+
+@dataclass(frozen=True)
+class Startup:
+    measured: float = 0.0
+    awaited: int = 0  # the count that is being timed
+    waited: float = 0.0
+
+    def lead(self, seen: Observation) -> float:
+        """From a rise in load until a replica serves it. A replica knows its own time, but not its image's."""
+        return min(max(self.measured, seen.profile.startup), _LONGEST) + 2 * seen.seconds
+
+    def after(self, seen: Observation, before: int, count: int) -> "Startup":
+        """`before` and `count` are the replicas wanted before and after this observation."""
+        waited = self.waited + seen.seconds
+        if not self.awaited:
+            return Startup(self.measured, count if count > max(before, seen.reporting) else 0)
+        if count < self.awaited or waited > _LONGEST:
+            return Startup(self.measured)
+        if seen.reporting < self.awaited:
+            return Startup(self.measured, self.awaited, waited)
+        # A replica counts from its second scrape.
+        took = max(waited - 1.5 * seen.seconds, 0.0)
+        return Startup((self.measured + took) / 2 if self.measured else took)

@@ -1,0 +1,97 @@
+"""How late the continuous scheduler's requests are, by queueing theory.
+
+A request is late for one of three reasons: it queued behind other prompts, it found every sequence's
+place taken, or too many prompts were read while it streamed.
+"""
+
+import math
+from statistics import NormalDist
+
+from jitney_core.control.curve import Curve
+from jitney_core.control.objective import Target
+from jitney_core.control.workload import Workload
+
+_NORMAL = NormalDist()
+# The page gives only the mean length of an answer. These multiples of it are a log-normal's fifths.
+_ANSWERS = (0.26, 0.48, 0.73, 1.11, 2.42)
+
+
+def stream_curve(workload: Workload, target: Target, prefill_budget: int) -> Curve:
+    return Curve.of(lambda load: _Streams(workload, load * workload.peak, prefill_budget).late(target))
+
+
+class _Streams:
+    def __init__(self, workload: Workload, rate: float, prefill_budget: int) -> None:
+        self._workload, self._rate, cost = workload, rate, workload.cost
+        self._reading = rate * cost.per_token * workload.prompt  # the share of time spent on prompts
+        # Streams share the steps, so their number is negative binomial whatever their lengths.
+        steps = rate * workload.output / (1 - self._reading)
+        spare = max(1 - steps * workload.decode, 1e-3)
+        self._count = steps * cost.fixed / spare
+        self._spread = math.sqrt(self._count / spare) + 1e-9
+        self._step = cost.fixed + self._count * workload.decode  # with no prompt in it
+        self._whole = min(max(workload.max_tokens - self._count, 1), 1e9)
+        self._chunk = min(self._whole, prefill_budget or math.inf)
+
+    def late(self, target: Target) -> float:
+        limit = target.response.seconds - self._workload.outside
+        on_time = (1 - self._behind_prompts(limit)) * (1 - self._without_a_place(limit))
+        return 1 - on_time * (1 - (self._slow(target.per_token.seconds) if target.per_token else 0))
+
+    def _read(self, length: float) -> float:
+        """The budget binds only beside a stream."""
+        alone = math.exp(-self._count)
+        steps = length * (alone / self._whole + (1 - alone) / self._chunk)
+        return self._workload.cost.per_token * length + steps * self._step
+
+    def _behind_prompts(self, limit: float) -> float:
+        """Prompts queue as in M/G/1, whose waits have an exponential tail."""
+        reads = [(self._read(length), share) for length, share in self._workload.lengths]
+        load = self._rate * sum(seconds * share for seconds, share in reads)
+        if load >= 1:
+            return 1.0
+        residual = self._rate * sum(seconds * seconds * share for seconds, share in reads) / 2
+        decay = load * (1 - load) / residual if residual else math.inf
+        # The rest of the running step, and of the last step of its own.
+        limit -= self._step * (1 - math.exp(-self._count) / 2)
+        return sum(
+            share * (load * math.exp(-decay * (limit - own)) if own < limit else 1) for own, share in reads
+        )
+
+    def _without_a_place(self, limit: float) -> float:
+        workload = self._workload
+        margin = (workload.max_rows - self._count) / self._spread
+        if not 0 < margin < 8:
+            return float(margin <= 0)
+        # Halfin and Whitt's chance of waiting for one of many servers.
+        waits = 1 / (1 + margin * _NORMAL.cdf(margin) / _NORMAL.pdf(margin))
+        return waits * math.exp(-(workload.peak - self._rate) * max(limit - self._read(workload.prompt), 0))
+
+    def _slow(self, limit: float) -> float:
+        workload, cost = self._workload, self._workload.cost
+        slack = limit - self._step - workload.decode
+        if slack <= 0:
+            return 1.0
+        wobble = self._spread * workload.decode
+        # No step is longer than one with a whole chunk of prompt in it.
+        can_be = 1 - _NORMAL.cdf((slack - cost.per_token * self._chunk) / (wobble + 1e-12))
+        square = sum(length * length * share for length, share in workload.lengths) * cost.per_token**2
+        late = 0.0
+        for answer in _ANSWERS:
+            steps = max(answer * workload.output - 1, 1)
+            # Prompts that came while its own was read are still to be read.
+            span = steps * limit + self._read(workload.prompt)
+            variance = self._rate * span * square + (steps * wobble) ** 2
+            late += _beyond(steps * slack, self._reading * span, variance, self._rate * span)
+        return min(late / len(_ANSWERS), can_be)
+
+
+def _beyond(limit: float, mean: float, variance: float, events: float) -> float:
+    """The chance that a sum over a Poisson number of events passes a limit, as a gamma given one or more."""
+    some = -math.expm1(-events)
+    if not (some and mean):
+        return 0.0
+    mean, square = mean / some, (variance + mean * mean) / some
+    # Wilson and Hilferty: a gamma's cube root is nearly normal.
+    skew = max(square / (mean * mean) - 1, 1e-6) / 9
+    return some * (1 - _NORMAL.cdf(((limit / mean) ** (1 / 3) - 1 + skew) / math.sqrt(skew)))
