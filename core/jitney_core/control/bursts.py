@@ -1,15 +1,18 @@
 """Load that came faster than a replica starts. Only replicas that are already running can serve it."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from jitney_core.control.capacity import Capacity
+from jitney_core.control.capacity import Capacity, Survey
+from jitney_core.control.pace import Pace
 from jitney_core.control.rates import Rates
 
-# Bursts of nearly the same rate are counted together.
+# Bursts of nearly the same load are counted together.
 _BIN = 1.05
+_SUDDEN = 1.1
 
 
 class _Bin(NamedTuple):
@@ -20,61 +23,52 @@ class _Bin(NamedTuple):
 
 @dataclass(frozen=True)
 class Bursts:
+    """Loads are in replicas at their peak, so that a turn to longer requests is a burst too."""
+
     requests: float = 0.0  # in bursts or not
-    by_rate: Mapping[int, _Bin] = field(default_factory=dict)
-    followed: tuple[tuple[float, float], ...] = ()  # the recent rates that replicas were sized for, by age
+    by_load: Mapping[int, _Bin] = field(default_factory=dict)
+    followed: tuple[tuple[float, float], ...] = ()  # the recent loads that replicas were sized for, by age
     felt: float = 0.0  # the rate, smoothed as a request's latency smooths it
-
-    def after(
-        self, rates: Rates, expected: float, capacity: Capacity, lead: float, hold: float, memory: float
-    ) -> "Bursts":
-        seconds, offered = rates.samples[-1]
-        kept = math.exp(-seconds / memory)
-        by_rate = {
-            key: _Bin(kept * old.requests, kept * old.late, old.age + seconds)
-            for key, old in self.by_rate.items()
-            if old.age < memory
-        }
-        followed = [(age + seconds, rate) for age, rate in self.followed if age < lead + hold]
-        ready_for = max((rate for age, rate in followed if age >= lead), default=None)
-        if ready_for is None:
-            ready_for = followed[0][1] if followed else expected
-        # A queue absorbs what is shorter than the objective, and a generation feels what its whole life holds.
-        survey = capacity.survey
-        span = survey.target.response.seconds + survey.workload.output * survey.workload.cost.fixed
-        rate = self.felt + (_latest_rate(rates) - self.felt) * -math.expm1(-seconds / span)
-        if rate > 1.1 * ready_for + 2 * rates.error / math.sqrt(rates.dispersion) and offered:
-            serves = max(ready_for / capacity.rate_for(0.5), 1) * capacity.peak
-            key = round(math.log(rate, _BIN))
-            old = by_rate.get(key, _Bin(0.0, 0.0, 0.0))
-            late = offered * survey.avoidably_late_at(rate / serves)
-            by_rate[key] = _Bin(old.requests + offered, old.late + late, 0.0)
-        return Bursts(kept * self.requests + offered, by_rate, (*followed, (0.0, expected)), rate)
-
-    def replicas(self, capacity: Capacity, spent: float) -> int:
-        """The fewest under which these bursts would use no more than this share of the allowed lateness."""
-        survey = capacity.survey
-
-        def late_with(replicas: int) -> float:
-            return sum(
-                min(seen.late, seen.requests * survey.avoidably_late_at(_BIN**key / replicas / capacity.peak))
-                for key, seen in self.by_rate.items()
-            )
-
-        # More than the highest burst would need if it lasted is never worth it.
-        too_few, enough = 0, math.ceil(self.highest / capacity.rate_for(spent))
-        while enough - too_few > 1:
-            middle = (too_few + enough) // 2
-            too_few, enough = (
-                (too_few, middle)
-                if late_with(middle) <= spent * survey.allowance * self.requests
-                else (middle, enough)
-            )
-        return enough
 
     @property
     def highest(self) -> float:
-        return _BIN ** max(self.by_rate) if self.by_rate else 0.0
+        return _BIN ** max(self.by_load) if self.by_load else 0.0
+
+    def after(self, rates: Rates, expected: float, capacity: Capacity, pace: Pace) -> "Bursts":
+        (seconds, offered), survey = rates.samples[-1], capacity.survey
+        kept = math.exp(-seconds / pace.burst_memory)
+        by_load = {
+            key: _Bin(kept * old.requests, kept * old.late, old.age + seconds)
+            for key, old in self.by_load.items()
+            if old.age < pace.burst_memory
+        }
+        followed = [(age + seconds, load) for age, load in self.followed if age < pace.lead + pace.hold]
+        followed.append((0.0, expected / capacity.peak))
+        ready_for = max((load for age, load in followed if age >= pace.lead), default=followed[0][1])
+        # A queue absorbs what is shorter than the objective, and a generation feels all that its life holds.
+        span = survey.target.response.seconds + survey.workload.output * survey.workload.cost.fixed
+        felt = self.felt + (_latest_rate(rates) - self.felt) * -math.expm1(-seconds / span)
+        load, chance = felt / capacity.peak, 2 * math.sqrt(rates.level / rates.seconds) / capacity.peak
+        if load > _SUDDEN * ready_for + chance and offered:
+            key = round(math.log(load, _BIN))
+            old = by_load.get(key, _Bin(0.0, 0.0, 0.0))
+            late = offered * survey.avoidably_late_at(load / max(ready_for / survey.load_for(0.5), 1))
+            by_load[key] = _Bin(old.requests + offered, old.late + late, 0.0)
+        return Bursts(kept * self.requests + offered, by_load, tuple(followed), felt)
+
+    def replicas(self, survey: Survey, spent: float) -> int:
+        """The fewest under which these bursts would spend no more than this share of the allowance."""
+
+        def is_enough(replicas: int) -> bool:
+            late = sum(
+                min(seen.late, seen.requests * survey.avoidably_late_at(_BIN**key / (replicas or 1e-9)))
+                for key, seen in self.by_load.items()
+            )
+            return late <= spent * survey.allowance * self.requests
+
+        # More than the highest burst would need if it lasted is never worth it.
+        most = math.ceil(min(self.highest / survey.load_for(spent), 1e9))
+        return bisect_left(range(most), True, key=is_enough)
 
 
 def _latest_rate(rates: Rates) -> float:

@@ -7,6 +7,7 @@ from jitney_core.control.bursts import Bursts
 from jitney_core.control.capacity import Capacity
 from jitney_core.control.observation import Observation
 from jitney_core.control.rates import Rates
+from jitney_core.control.record import Aim
 
 # Against flapping, a count stands until it would be this many times as late as the aim.
 _TOLERATED = 1.4
@@ -29,32 +30,32 @@ class Demand:
     is_comfortable_with: int = 0
 
 
-def demand_of(
-    seen: Observation,
-    rates: Rates,
-    bursts: Bursts,
-    capacity: Capacity,
-    aim: float,
-    lead: float,
-    queue_size: int,
-) -> Demand:
-    expected, error, serves = rates.expected(lead), rates.error, capacity.rate_for(aim)
-    # What arrives faster than the running replicas serve it stays in their queues until the new ones start.
-    growth = max(rates.level - seen.reporting * capacity.peak, 0.0)
+def backlog_rate(seen: Observation, rates: Rates, capacity: Capacity, lead: float, queue_size: int) -> float:
+    """The requests a second that would clear the queues, as they will be once new replicas have started."""
+    growth = 0.0 if rates.is_passing else max(rates.level - seen.reporting * capacity.peak, 0.0)
     waiting = max(seen.queue_depth - rates.level * capacity.survey.target.response.seconds, 0.0)
-    backlog = min(waiting + growth * lead, queue_size * seen.reporting)
-    clearing = min(backlog / max(lead, _CLEARING), _MOST_FOR_BACKLOG * expected)
+    return min(waiting + growth * lead, queue_size * seen.reporting) / max(lead, _CLEARING)
 
-    least = math.ceil((expected - 0.5 * error) / capacity.rate_for(_TOLERATED * aim))
-    needs = math.ceil((expected + 0.5 * error + clearing) / serves)
-    comfortable = math.ceil((_ROOM * expected + 1.5 * error + clearing) / serves)
-    for_bursts = bursts.replicas(capacity, _FOR_BURSTS * aim)
+
+def demand_of(
+    rates: Rates, expected: float, clearing: float, bursts: Bursts, capacity: Capacity, aim: Aim
+) -> Demand:
+    serves, survey, error = (
+        capacity.rate_for(aim.spend),
+        capacity.survey,
+        0.0 if rates.is_passing else rates.error,
+    )
+    planned, clearing = expected * (1 + aim.headroom), min(clearing, _MOST_FOR_BACKLOG * expected)
+    least = math.ceil((planned - 0.5 * error) / capacity.rate_for(_TOLERATED * aim.spend))
+    needs = math.ceil((planned + 0.5 * error + clearing) / serves)
+    comfortable = math.ceil((_ROOM * planned + 1.5 * error + clearing) / serves)
+    for_bursts = bursts.replicas(survey, _FOR_BURSTS * aim.spend)
     return Demand(
         offered=rates.level,
         expected=expected,
-        burst=bursts.highest if for_bursts > needs else 0.0,
+        burst=bursts.highest * capacity.peak if for_bursts > needs else 0.0,
         capacity=serves,
-        least=max(least, bursts.replicas(capacity, _TOLERATED * _FOR_BURSTS * aim)),
+        least=max(least, bursts.replicas(survey, _TOLERATED * _FOR_BURSTS * aim.spend)),
         needs=max(needs, for_bursts),
         is_comfortable_with=max(comfortable, for_bursts),
     )

@@ -8,10 +8,10 @@ from jitney_core.control.demand import Demand
 from jitney_core.control.instances import InstanceState, next_instances
 from jitney_core.control.objective import Target, target_for
 from jitney_core.control.observation import Observation
+from jitney_core.control.pace import Pace, Startup
 from jitney_core.control.page import Traffic
 from jitney_core.control.replicas import ReplicaState, next_replicas, within
-from jitney_core.control.sizing import Pace, Sizing
-from jitney_core.control.startup import Startup
+from jitney_core.control.sizing import Sizing
 from jitney_core.control.verdict import METRICS_UNAVAILABLE, NO_TRAFFIC, Verdict, judge, show_load, show_times
 from jitney_core.control.workload import Workload
 from jitney_core.spec import Spec

@@ -8,6 +8,7 @@ from statistics import median
 from typing import NamedTuple
 
 from jitney_core.control.observation import Observation
+from jitney_core.control.trend import find_trend
 
 _MEMORY, _MOST_SAMPLES = 900.0, 360
 # A level is measured over this long, or longer until it has this many requests.
@@ -16,11 +17,19 @@ _LEVEL_SECONDS, _LEVEL_REQUESTS = 240.0, 2000
 _CHANGED = 16.0
 # The median of a squared standard normal.
 _MEDIAN_SQUARE = 0.455
+_LONGEST_SPIKE = 90.0
+_ALIKE = 1.5
 
 
 class Sample(NamedTuple):
     seconds: float
     offered: float
+
+
+class _Spike(NamedTuple):
+    rate: float
+    seconds: float
+    ended: float
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,7 @@ class Rates:
     level: float = 0.0  # requests a second over those samples
     seconds: float = 0.0  # that they span
     known_for: float = 0.0
+    spikes: tuple[_Spike, ...] = ()
 
     @property
     def error(self) -> float:
@@ -47,40 +57,39 @@ class Rates:
         """The change came part of the way through the latest sample, which so understates it."""
         return self.steady == 1 < len(self.samples)
 
+    @property
+    def is_passing(self) -> bool:
+        """Whether this level looks like a recent burst, which was over before a new replica could help."""
+        return self.level > self.mean and any(
+            self.level < _ALIKE * spike.rate and self.seconds < _ALIKE * spike.seconds
+            for spike in self.spikes
+        )
+
     def after(self, seen: Observation) -> "Rates":
         offered = seen.traffic.offered
         if not seen.complete:
             offered = max(offered, self.level * seen.seconds)  # unknown is not zero
         samples = _latest((*self.samples[1 - _MOST_SAMPLES :], Sample(seen.seconds, offered)), _MEMORY)
-        dispersion = _dispersion(samples)
+        dispersion, known_for = _dispersion(samples), self.known_for + seen.seconds
         steady = _latest(samples[-self.steady - 1 :], _LEVEL_SECONDS, _LEVEL_REQUESTS * dispersion)
+        spikes = [spike for spike in self.spikes if known_for - spike.ended < _MEMORY]
         while count := _since_change(steady, _CHANGED * dispersion):
+            (lasted, before), (since, after) = _sum(steady[:-count]), _sum(steady[-count:])
+            if lasted < _LONGEST_SPIKE and before / lasted > _ALIKE * after / since:
+                spikes.append(_Spike(before / lasted, lasted, known_for))
             steady = steady[-count:]
         seconds, offered = _sum(steady)
-        return Rates(
-            samples, len(steady), dispersion, offered / seconds, seconds, self.known_for + seen.seconds
-        )
+        return Rates(samples, len(steady), dispersion, offered / seconds, seconds, known_for, tuple(spikes))
 
     def expected(self, ahead: float) -> float:
-        """The most that the trend brings within that many seconds."""
-        slope = self._slope(block=90 + ahead / 2)
-        return max(self.level + slope * self.seconds / 2 + max(slope, 0.0) * ahead, self.level / 2)
-
-    def _slope(self, block: float) -> float:
-        """Zero unless three blocks of time in a row agree, so that a step or a burst is no trend."""
-        rest, rates, span = self.samples, [], 0.0
-        for _ in range(3):
-            part = _latest(rest, block)
-            seconds, offered = _sum(part)
-            if seconds < block:
-                return 0.0
-            rest, span = rest[: -len(part)], seconds
-            rates.append(offered / seconds)
-        later, earlier = rates[0] - rates[1], rates[1] - rates[2]
-        chance = math.sqrt(2 * self.dispersion * rates[1] / span)
-        if later * earlier <= 0 or abs(later + earlier) < 3 * chance:
-            return 0.0
-        return math.copysign(min(abs(later), 2 * abs(earlier), abs(later + earlier) / 1.6), later) / span
+        """The most that will last, up to that many seconds from now."""
+        if self.is_passing:
+            return self.mean
+        trend = find_trend(self.samples, self.dispersion)
+        # A line that the latest samples have left is out of date.
+        if not trend or abs(trend.rate - trend.slope * self.seconds / 2 - self.level) > 3 * self.error:
+            return self.level
+        return max(trend.rate + max(trend.slope, 0.0) * ahead, self.level / 2)
 
 
 def _sum(samples: Sequence[Sample]) -> tuple[float, float]:

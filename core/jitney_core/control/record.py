@@ -16,8 +16,15 @@ _SETTLING = 60.0
 # Of what the objective allows: lateness below this share is noise, and not a verdict on the model.
 _NOISE = 0.2
 # Shares of it too. The rest is kept for what cannot be foreseen.
-_SAFEST, _PLANNED, _BOLDEST = 0.15, 0.6, 0.75
+_SAFEST, _PLANNED, _BOLDEST = 0.3, 0.6, 0.75
+_MOST_HEADROOM = 0.1
 _REPAYING = 1800.0
+
+
+@dataclass(frozen=True)
+class Aim:
+    spend: float  # the share of the allowance to use from now on
+    headroom: float  # on the load, since where the curve is steep a lower share buys almost none
 
 
 @dataclass(frozen=True)
@@ -26,9 +33,10 @@ class Budget:
 
     debt: float = 0.0  # late requests beyond the plan; below zero, a saving
 
-    def aim(self, allowed_per_second: float) -> float:
-        """The share of the allowance to spend from now on: less after bursts have taken their part."""
-        return min(max(_PLANNED - self.debt / (allowed_per_second * _REPAYING + 10), _SAFEST), _BOLDEST)
+    def aim(self, allowed_per_second: float) -> Aim:
+        """More careful after bursts have taken their part, until that is paid back."""
+        spend = min(max(_PLANNED - self.debt / (allowed_per_second * _REPAYING + 10), _SAFEST), _BOLDEST)
+        return Aim(spend, _MOST_HEADROOM * max(_PLANNED - spend, 0.0) / (_PLANNED - _SAFEST))
 
     def after(self, seen: Observation, survey: Survey, rate: float) -> "Budget":
         target, judged = survey.target, survey.target.judged(seen.traffic)

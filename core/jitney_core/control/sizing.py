@@ -4,35 +4,15 @@ from dataclasses import dataclass, field, replace
 
 from jitney_core.control.bursts import Bursts
 from jitney_core.control.capacity import Capacity, Survey, surveyed
-from jitney_core.control.demand import Demand, demand_of
+from jitney_core.control.demand import Demand, backlog_rate, demand_of
 from jitney_core.control.objective import Target
 from jitney_core.control.observation import Observation
+from jitney_core.control.pace import Pace
 from jitney_core.control.rates import Rates
 from jitney_core.control.record import Budget, Calibration
 from jitney_core.control.usage import Usage
 from jitney_core.control.workload import Workload, workload_of
 from jitney_core.spec import Spec
-
-_SHORTEST_HOLD = 60.0
-_BURST_MEMORY = 1200.0
-_ACQUAINTANCE = 600.0
-
-
-@dataclass(frozen=True)
-class Pace:
-    """Seconds."""
-
-    lead: float  # from a rise in load until a new replica serves it
-    hold: float  # that load must stay low before a replica goes
-    burst_memory: float
-    acquaintance: float = 0.0  # with the load, before any replica goes: its bursts may be yet to come
-
-    @classmethod
-    def of(cls, lead: float, scale_down_after: float | None) -> "Pace":
-        """A replica that is started again idles for its start-up time, so it is kept that long first."""
-        if scale_down_after is None:
-            return cls(lead, max(lead, _SHORTEST_HOLD), _BURST_MEMORY, _ACQUAINTANCE)
-        return cls(lead, scale_down_after, max(min(4 * scale_down_after, _BURST_MEMORY), 1e-3))
 
 
 @dataclass(frozen=True)
@@ -71,16 +51,8 @@ class Sizing:
         budget = budget.after(seen, survey, rates.mean)
         calibration = calibration.after(seen, survey, rates.level / seen.reporting, peak)
         capacity = Capacity(survey, peak / calibration.stretch)
-        bursts = self.bursts.after(
-            rates, rates.expected(pace.lead), capacity, pace.lead, pace.hold, pace.burst_memory
-        )
-        demand = demand_of(
-            seen,
-            rates,
-            bursts,
-            capacity,
-            budget.aim(rates.mean * survey.allowance),
-            pace.lead,
-            spec.batching.max_queue_size,
-        )
+        expected, aim = rates.expected(pace.lead), budget.aim(rates.mean * survey.allowance)
+        bursts = self.bursts.after(rates, expected, capacity, pace)
+        clearing = backlog_rate(seen, rates, capacity, pace.lead, spec.batching.max_queue_size)
+        demand = demand_of(rates, expected, clearing, bursts, capacity, aim)
         return Sizing(usage, rates, bursts, budget, calibration, workload, survey, demand)

@@ -1,4 +1,4 @@
-"""How long a new replica takes to serve, timed from the decisions that asked for one."""
+"""How long a new replica takes to serve, and the waits that follow from that."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,26 @@ from jitney_core.control.observation import Observation
 
 # Longer than this, the pod was waiting for a GPU, which says nothing of the next one.
 _LONGEST = 900.0
+_SHORTEST_HOLD = 60.0
+_BURST_MEMORY = 1200.0
+_ACQUAINTANCE = 600.0
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Seconds."""
+
+    lead: float  # from a rise in load until a new replica serves it
+    hold: float  # that load must stay low before a replica goes
+    burst_memory: float
+    acquaintance: float = 0.0  # with the load, before any replica goes: its bursts may be yet to come
+
+    @classmethod
+    def of(cls, lead: float, scale_down_after: float | None) -> "Pace":
+        """A replica that is started again idles for its start-up time, so it is kept that long first."""
+        if scale_down_after is None:
+            return cls(lead, max(lead, _SHORTEST_HOLD), _BURST_MEMORY, _ACQUAINTANCE)
+        return cls(lead, scale_down_after, max(min(4 * scale_down_after, _BURST_MEMORY), 1e-3))
 
 
 @dataclass(frozen=True)
