@@ -42,9 +42,9 @@ class Bursts:
             for key, old in self.by_load.items()
             if old.age < pace.burst_memory
         }
-        followed = [(age + seconds, load) for age, load in self.followed if age < pace.lead + pace.hold]
+        followed = [(age + seconds, load) for age, load in self.followed if age < pace.lead]
         followed.append((0.0, expected / capacity.peak))
-        ready_for = max((load for age, load in followed if age >= pace.lead), default=followed[0][1])
+        ready_for = followed[0][1]
         # A queue absorbs what is shorter than the objective, and a generation feels all that its life holds.
         span = survey.target.response.seconds + survey.workload.output * survey.workload.cost.fixed
         felt = self.felt + (_latest_rate(rates) - self.felt) * -math.expm1(-seconds / span)

@@ -12,7 +12,7 @@ from jitney_core.control.record import Aim
 # Against flapping, a count stands until it would be this many times as late as the aim.
 _TOLERATED = 1.4
 # Going down leaves this much room, so that the load which allowed it cannot undo it.
-_ROOM = 1.02
+_ROOM = 1.03
 # Of the aim. The next burst may be larger than any so far.
 _FOR_BURSTS = 0.6
 # A backlog is cleared within a start-up time, if not in less than this, and adds at most this share.
@@ -46,7 +46,9 @@ def demand_of(
         0.0 if rates.is_passing else rates.error,
     )
     planned, clearing = expected * (1 + aim.headroom), min(clearing, _MOST_FOR_BACKLOG * expected)
-    least = math.ceil((planned - 0.5 * error) / capacity.rate_for(_TOLERATED * aim.spend))
+    least = math.ceil(
+        (planned * (1 - aim.patience) - 0.5 * error) / capacity.rate_for(_TOLERATED * aim.spend)
+    )
     needs = math.ceil((planned + 0.5 * error + clearing) / serves)
     comfortable = math.ceil((_ROOM * planned + 1.5 * error + clearing) / serves)
     for_bursts = bursts.replicas(survey, _FOR_BURSTS * aim.spend)

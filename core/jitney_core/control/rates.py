@@ -89,7 +89,7 @@ class Rates:
         # A line that the latest samples have left is out of date.
         if not trend or abs(trend.rate - trend.slope * self.seconds / 2 - self.level) > 3 * self.error:
             return self.level
-        return max(trend.rate + max(trend.slope, 0.0) * ahead, self.level / 2)
+        return min(max(trend.rate + max(trend.slope, 0.0) * ahead, self.level / 2), 1.5 * self.level)
 
 
 def _sum(samples: Sequence[Sample]) -> tuple[float, float]:

@@ -17,7 +17,7 @@ _SETTLING = 60.0
 _NOISE = 0.2
 # Shares of it too. The rest is kept for what cannot be foreseen.
 _SAFEST, _PLANNED, _BOLDEST = 0.3, 0.6, 0.75
-_MOST_HEADROOM = 0.1
+_MOST_HEADROOM, _MOST_PATIENCE = 0.1, 0.04
 _REPAYING = 1800.0
 
 
@@ -25,6 +25,7 @@ _REPAYING = 1800.0
 class Aim:
     spend: float  # the share of the allowance to use from now on
     headroom: float  # on the load, since where the curve is steep a lower share buys almost none
+    patience: float  # the excess load that savings can pay for, before a replica is added
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ class Budget:
     def aim(self, allowed_per_second: float) -> Aim:
         """More careful after bursts have taken their part, until that is paid back."""
         spend = min(max(_PLANNED - self.debt / (allowed_per_second * _REPAYING + 10), _SAFEST), _BOLDEST)
-        return Aim(spend, _MOST_HEADROOM * max(_PLANNED - spend, 0.0) / (_PLANNED - _SAFEST))
+        owed, saved = (_PLANNED - spend) / (_PLANNED - _SAFEST), (spend - _PLANNED) / (_BOLDEST - _PLANNED)
+        return Aim(spend, _MOST_HEADROOM * max(owed, 0.0), _MOST_PATIENCE * max(saved, 0.0))
 
     def after(self, seen: Observation, survey: Survey, rate: float) -> "Budget":
         target, judged = survey.target, survey.target.judged(seen.traffic)

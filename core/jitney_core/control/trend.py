@@ -11,7 +11,7 @@ _BLOCKS = 12
 _SPANS = (15, 10, 7, 5, 3, 2)
 _SHORTEST = 100.0
 # A slope must be this many times its error, and is then discounted by the chance that it is none.
-_CLEAR = 2.0
+_CLEAR, _DISCOUNT = 2.5, 2.0
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def find_trend(samples: Sequence[tuple[float, float]], dispersion: float) -> Tre
             continue
         error = math.sqrt(max(noise, residual / (_BLOCKS - 2)) / _squares(times))
         if abs(slope) > _CLEAR * error:
-            slope *= 1 - (error / slope) ** 2
+            slope *= 1 - (_DISCOUNT * error / slope) ** 2
             return Trend(fmean(rates) - slope * fmean(times), slope)
         if size == max(min(_SPANS[2], len(samples) // _BLOCKS), 1):
             return None  # each shorter span would give chance another try
