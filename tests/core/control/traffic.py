@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from jitney_core.control.cost import CostModel
+from jitney_core.control.forecast import DelayForecast
 from jitney_core.control.observation import Observer
 from jitney_core.control.page import read_page
 from jitney_core.control.policy import Change, Decision, State, decide
+from jitney_core.scheduling.batching import BatchRule
 from jitney_core.spec import Spec
 from jitney_runtime.metrics import Metrics
 
@@ -52,7 +54,9 @@ class Replica:
         self.metrics = metrics_of(cost, rows=rows)
         self.latencies: list[float] = []
         self.delay = 0.0
-        self.round: list[float] = []  # offsets at which a client sends again, once all is answered
+        self.max_delay = 0.05  # the ceiling of the forecast
+        self.objective = math.inf  # the latency that the spec sets, past which a request counts as late
+        self._forecast = DelayForecast()
         self._cost, self._rows, self._queue_size = cost, rows, queue_size
         self._future: list[float] = []
         self._queue: list[float] = []
@@ -72,6 +76,10 @@ class Replica:
                 self._run_batch(departure)
         self.metrics.queue_depth.set(len(self._queue))
         self.metrics.batch_window.set(self.delay)
+        forecast = self._forecast.latencies(self._cost, BatchRule(self._rows, delay=self.max_delay))
+        self.metrics.delay_forecast.clear()
+        for delay, seconds in forecast.items():
+            self.metrics.delay_forecast.labels(repr(delay)).set(seconds)
 
     def _departure(self) -> float:
         if not self._queue:
@@ -81,6 +89,7 @@ class Replica:
 
     def _admit(self, now: float) -> None:
         self.metrics.arrival_gap.observe(max(now - self._last_arrival, 0))
+        self._forecast.arrived(now, 1, 0)
         self._last_arrival = now
         if len(self._queue) < self._queue_size:
             self._queue.append(now)
@@ -91,16 +100,17 @@ class Replica:
         batch, self._queue = self._queue[: self._rows], self._queue[self._rows :]
         seconds = self._cost.seconds(len(batch))
         self.metrics.batch_size.observe(len(batch))
+        self.metrics.device_busy.inc(seconds)
+        self.metrics.device_active.inc(seconds)
         for arrival in batch:
             backlog = max(self._free_at - arrival, 0)
             self.metrics.backlog_wait.observe(backlog)
             self.metrics.window_wait.observe(max(now - arrival - backlog, 0))
             self.metrics.compute.observe(seconds)
             self.metrics.request.observe(now + seconds - arrival)
+            self.metrics.late.inc(now + seconds - arrival > self.objective)
             self.latencies.append(now + seconds - arrival)
         self._free_at = now + seconds
-        if not (self._queue or self._future):
-            self._future = [self._free_at + offset for offset in self.round]
 
 
 class Fleet:
@@ -139,7 +149,8 @@ class Fleet:
         while len(self.replicas) < self.decision.replicas:
             self.replicas.append(Replica(self._cost, self._rows))
         for replica in self.replicas:
-            replica.delay = self.decision.queue_delay
+            replica.delay, replica.max_delay = self.decision.queue_delay, self._spec.batching.max_queue_delay
+            replica.objective = self._spec.objective.latency or math.inf
 
 
 def p95(values: list[float]) -> float:
