@@ -56,6 +56,10 @@ class Case:
     startup: int
     seed: int = 0
 
+    @property
+    def seconds(self) -> float:
+        return HOUR if self.trace in SHAPES else _recorded(self.trace).seconds
+
     def scenario(self, seconds: float = HOUR) -> Scenario:
         profile, rate = MODELS[self.model], self.peak * limit_of(self.model, self.trace).rate
         if self.trace in SHAPES:

@@ -1,8 +1,8 @@
 """The tuned queue delay against every fixed one, for each shape of traffic and speed of model."""
 
-from collections.abc import Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,37 +18,24 @@ FIXED_DELAYS_MS = (0, 0.25, 0.5, 1, 1.5, 2, 3, 5, 7, 10, 15, 20, 25, 30, 40, 50)
 _WITHIN = 1.1
 # A phase lasts five minutes, or longer until it has this many requests, since a delay is learned from them.
 _SECONDS, _REQUESTS = 300.0, 6000
-
-
-@dataclass(frozen=True)
-class Case:
-    batch_seconds: float
-    name: str
-    phases: tuple[Phase, ...]
-    seed: int
+# A fixed delay learns nothing, so its runs stop here.
+_MOST_FIXED_REQUESTS = 40_000
+_SWITCHING = (
+    "Poisson, 1%",
+    "fan-outs over 2 ms",
+    "Poisson, 31%",
+    "closed loop",
+    "fan-outs over 10 ms",
+    "Poisson, 1%",
+)
 
 
 class Result(NamedTuple):
-    """Ratios to the best fixed delay of each phase, in the phase where that is the worst."""
+    """Multiples of the best fixed delay's score. For switching traffic, those of the worst phase."""
 
     tuned: float
-    fixed: list[float]
-    best_ms: list[float]
-
-
-def cases(seed: int) -> Iterator[Case]:
-    for seconds in BATCH_SECONDS:
-        shapes = _shapes(seconds)
-        yield from (Case(seconds, name, (phase,), seed) for name, phase in shapes.items())
-        order = (
-            "Poisson, 1%",
-            "fan-outs over 2 ms",
-            "Poisson, 31%",
-            "closed loop",
-            "fan-outs over 10 ms",
-            "Poisson, 1%",
-        )
-        yield Case(seconds, "switching", tuple(shapes[name] for name in order), seed)
+    fixed: Floats
+    best_ms: float | None = None
 
 
 def _shapes(batch_seconds: float) -> dict[str, Phase]:
@@ -65,19 +52,31 @@ def _shapes(batch_seconds: float) -> dict[str, Phase]:
     }
 
 
-def measure(case: Case) -> Result:
-    per_row = 3 * case.batch_seconds / 31
-    cost = Cost(fixed=case.batch_seconds - per_row, per_row=per_row)
-    profile = CostProfile(model="", source="assumed", scheduler="dynamic", cost=cost, max_batch_size=32)
+def measure(batch_seconds: float, seed: int) -> dict[str, Result]:
+    per_row, shapes = 3 * batch_seconds / 31, _shapes(batch_seconds)
+    cost = Cost(fixed=batch_seconds - per_row, per_row=per_row)
+    profile = CostProfile(
+        model="assumed", source="assumed", scheduler="dynamic", cost=cost, max_batch_size=32
+    )
 
-    def scores(phases: tuple[Phase, ...], **batching: object) -> Floats:
+    def scores(phases: list[Phase], **batching: object) -> Floats:
         spec = Spec.model_validate({"model": {"uri": "hf://assumed/model"}, "batching": batching})
-        return np.array(list(map(_score, phases, play(spec, profile, phases, case.seed).latencies)))
+        return np.array(list(map(_score, phases, play(spec, profile, phases, seed).latencies)))
 
-    fixed = np.array([scores(case.phases, adaptive=False, maxQueueDelay=f"{ms}ms") for ms in FIXED_DELAYS_MS])
-    best = fixed.min(axis=0)
-    best_ms = [FIXED_DELAYS_MS[index] for index in fixed.argmin(axis=0)]
-    return Result(float((scores(case.phases) / best).max()), (fixed / best).max(axis=1).tolist(), best_ms)
+    results, best = {}, {}
+    for name, phase in shapes.items():
+        rate = phase.rate if isinstance(phase, Open) else 4 / batch_seconds
+        short = replace(phase, seconds=min(phase.seconds, _MOST_FIXED_REQUESTS / rate))
+        fixed = np.concatenate(
+            [scores([short], adaptive=False, maxQueueDelay=f"{ms}ms") for ms in FIXED_DELAYS_MS]
+        )
+        best[name] = fixed.min()
+        results[name] = Result(
+            scores([phase])[0] / best[name], fixed / best[name], FIXED_DELAYS_MS[fixed.argmin()]
+        )
+    tuned = scores([shapes[name] for name in _SWITCHING]) / [best[name] for name in _SWITCHING]
+    worst_fixed = np.max([results[name].fixed for name in _SWITCHING], axis=0)
+    return results | {"switching": Result(tuned.max(), worst_fixed)}
 
 
 def _score(phase: Phase, latencies: Floats) -> float:
@@ -88,26 +87,23 @@ def _score(phase: Phase, latencies: Floats) -> float:
 
 
 def report(pool: Executor, seed: int) -> bool:
-    every = list(cases(seed))
-    results = dict(zip(every, pool.map(measure, every), strict=True))
-    print(
-        "\nThe tuned delay's result, as a multiple of the best fixed delay's (which is in brackets, in ms)\n"
-    )
+    models = list(pool.map(partial(measure, seed=seed), BATCH_SECONDS))
+    results = [result for model in models for result in model.values()]
+    print("\nThe tuned delay's result, as a multiple of the best fixed delay's (in brackets, in ms)\n")
     print("| traffic |", " | ".join(f"{seconds * 1000:g} ms a batch" for seconds in BATCH_SECONDS), "|")
     print("|---" * (len(BATCH_SECONDS) + 1) + "|")
-    for name in dict.fromkeys(case.name for case in every):
-        row = (results[case] for case in every if case.name == name)
+    for name in models[0]:
+        row = (model[name] for model in models)
         cells = (
-            f"{each.tuned:.2f}" + (f" ({each.best_ms[0]:g})" if len(each.best_ms) == 1 else "")
-            for each in row
+            f"{each.tuned:.2f}" + ("" if each.best_ms is None else f" ({each.best_ms:g})") for each in row
         )
         print(f"| {name} |", " | ".join(cells), "|")
 
-    ratios = np.array([each.fixed for each in results.values()])
+    ratios = np.array([each.fixed for each in results])
     print("\n| fixed delay, ms |", " | ".join(f"{ms:g}" for ms in FIXED_DELAYS_MS), "|")
     print("|---" * (len(FIXED_DELAYS_MS) + 1) + "|")
     print("| worst multiple |", " | ".join(f"{worst:.3g}" for worst in ratios.max(axis=0)), "|")
     print("| cases over 1.1 |", " | ".join(map(str, (ratios > _WITHIN).sum(axis=0))), "|")
-    worst = max(each.tuned for each in results.values())
-    print(f"\nThe tuned delay's worst of {len(every)} cases is {worst:.2f}; the target is {_WITHIN}.")
+    worst = max(each.tuned for each in results)
+    print(f"\nThe tuned delay's worst of {len(results)} cases is {worst:.2f}; the target is {_WITHIN}.")
     return worst <= _WITHIN

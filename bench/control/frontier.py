@@ -60,6 +60,11 @@ class Frontier:
                 (low, middle) if self.at(middle, scenario).attainment >= attainment else (middle, high)
             )
 
+    def guess(self, rung: int) -> float:
+        """Its attainment, roughly, from the nearest run."""
+        nearest = min(self.runs, key=lambda tried: abs(tried - rung))
+        return self.runs[nearest].attainment - 0.05 * max(nearest - rung, 0)
+
     def cost_at(self, attainment: float) -> float:
         """The least of any run that reaches it."""
         costs = (run.replica_seconds for run in self.runs.values() if run.attainment >= attainment)
