@@ -33,6 +33,7 @@ class InstanceState:
     trial: _Trial | None = None
     rest: float = 0.0  # until the next trial
     next_rest: float = _FIRST_REST
+    is_pinned: bool = False  # by the spec, so no trial has shown that this count helps
 
 
 def next_instances(

@@ -166,7 +166,8 @@ class _Samples:
             return Histogram()  # the operator may be newer than the runtime
         buckets = sorted({float(s.labels["le"]): _value(s) for s in self._by_name[f"{name}_bucket"]}.items())
         bounds, counts = zip(*buckets, strict=True)
-        if not all(bound > 0 for bound in bounds) or bounds[-1] != math.inf or list(counts) != sorted(counts):
+        is_in_range = all(1 / _LARGEST < bound < _LARGEST for bound in bounds[:-1])
+        if not is_in_range or bounds[-1] != math.inf or list(counts) != sorted(counts):
             raise ValueError(f"{name} is not a histogram")
         return Histogram(bounds, counts, self._sum(f"{name}_sum"))
 

@@ -19,6 +19,9 @@ from jitney_core.spec.tuning import Levers
 from jitney_core.spec.units import format_duration as show
 
 _MEMORY = 60.0  # seconds of traffic that the verdict and the figures cover
+_MOST_RECENT = 240
+# Outside these seconds between two scrapes the clock has jumped, and a count gives no rate.
+_SHORTEST, _LONGEST = 0.01, 86400.0
 _AT_REST = Levers()
 
 
@@ -89,11 +92,11 @@ def decide(
 ) -> Decision:
     """With no observation, only the spec's bounds are applied."""
     state, changes = _bounded(spec, state)
-    if not seen:
+    if not (seen and _SHORTEST <= seen.seconds <= _LONGEST):
         return Decision(state, changes, METRICS_UNAVAILABLE, None)
 
     target, pace = target_for(spec, seen.profile), Pace.of(state.startup.lead(seen), scale_down_after)
-    recent = _latest((*state.recent, seen), min(_MEMORY, pace.hold))
+    recent = _latest((*state.recent[-_MOST_RECENT:], seen), min(_MEMORY, pace.hold))
     sizing = state.sizing.after(spec, seen, target, state.prefill_budget, pace)
     traffic = sum((each.traffic for each in recent), Traffic())
     found = Findings(traffic, sum(each.seconds for each in recent), target, sizing.workload, sizing.demand)
@@ -169,7 +172,10 @@ def _bounded(spec: Spec, state: State) -> tuple[State, tuple[Change, ...]]:
             "batching.maxQueueDelay",
         )
     if batching.instances:
-        move(replace(state, instances=InstanceState(batching.instances)), "batching.instances")
+        pinned = InstanceState(batching.instances, is_pinned=True)
+        move(replace(state, instances=pinned), "batching.instances")
+    elif state.instances.is_pinned:
+        move(replace(state, instances=InstanceState()), "the removal of batching.instances")
     if (count := within(scaling, state.replicas.count)) != state.replicas.count:
         bound = "maxReplicas" if count < state.replicas.count and scaling.max_replicas else "minReplicas"
         move(replace(state, replicas=ReplicaState(count)), f"scaling.{bound}")
