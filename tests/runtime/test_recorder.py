@@ -35,6 +35,36 @@ def test_the_forecast_follows_the_latest_arrivals_up_to_the_delays_ceiling(recor
     assert "delay_forecast_seconds{" not in page_of(recorder).text
 
 
+@pytest.mark.parametrize(
+    ("limit", "outcome", "seconds", "late"),
+    [
+        (0.1, "ok", 0.11, 1),
+        (0.1, "ok", 0.1, 0),
+        (None, "ok", 9, 0),
+        (0.1, "cached", 9, 0),
+        (0.1, "shed", 9, 0),
+    ],
+)
+def test_a_served_request_is_late_past_the_latency_that_is_set(recorder, limit, outcome, seconds, late):
+    recorder.tuned(Tuning(latency=limit), Tune())
+    recorder.answered(outcome, seconds, None)
+    assert page_of(recorder)("late_requests_total") == late
+
+
+@pytest.mark.parametrize(
+    ("first_token_at", "last_token_at", "tokens", "late"),
+    [(0.5, 1.4, 11, 0), (2, 2.5, 11, 1), (0.5, 1.55, 11, 1), (2, 9, 11, 1), (0.5, 0.5, 1, 0), (9, 9, 0, 0)],
+    ids=["in time", "a late start", "a slow stream", "both", "one token", "no token"],
+)
+def test_a_generation_is_late_once_and_only_by_its_own_limits(first_token_at, last_token_at, tokens, late):
+    recorder = Recorder()
+    recorder.ready(Ready("cpu", "auto", 32, 0, 0, 0, ()), "m", "", "generate", "continuous")
+    recorder.tuned(Tuning(latency=0.1, time_to_first_token=1, time_per_output_token=0.1), Tune())
+    recorder.generated(0, first_token_at, last_token_at, tokens)
+    recorder.answered("ok", last_token_at, None)
+    assert page_of(recorder)("late_requests_total") == late
+
+
 def test_a_prompts_length_is_all_of_a_requests_tokens(recorder):
     for request in (Embed(0, [[1] * 5, [1] * 6]), Generate(1, [1] * 100, 5), Infer(2, {}, rows=3)):
         recorder.offered(request)
