@@ -565,6 +565,15 @@ spec:
                   capacityPerReplica:
                     type: number
                     description: Requests a second that one replica can serve within the objective.
+                  replicasNeeded:
+                    type: integer
+                    description: For the load, its backlog and its bursts, whatever the bounds in `scaling`.
+                  shedPerSecond:
+                    type: number
+                    description: Requests a second that found the queue full.
+                  lateShare:
+                    type: number
+                    description: Requests that missed a limit of the objective or were shed, from 0 to 1.
                   windowWait:
                     type: string
                     description: Mean time held on purpose while the model was free.
@@ -574,6 +583,9 @@ spec:
                   compute:
                     type: string
                     description: Mean time from a request's first batch to its result.
+                  outsideModel:
+                    type: string
+                    description: 'Mean time in neither the queue nor the model: HTTP and tokenizing.'
                   latency:
                     type: string
                     description: At the objective's percentile.
@@ -586,6 +598,12 @@ spec:
                   batchSize:
                     type: number
                     description: Mean rows in a batch, or sequences in a step.
+                  maxBatchSize:
+                    type: integer
+                    description: The bound in force, which falls after a batch runs out of memory.
+                  preemptions:
+                    type: integer
+                    description: Sequences that gave up their KV cache pages.
                   cacheHitRate:
                     type: number
                     description: From 0 to 1.

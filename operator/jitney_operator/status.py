@@ -4,6 +4,7 @@ from pydantic.alias_generators import to_camel
 
 from jitney_core.control.histogram import Histogram
 from jitney_core.control.objective import Target
+from jitney_core.control.page import Profile
 from jitney_core.control.policy import Decision, Findings
 from jitney_core.spec.status import LastDecision, Measured, ObjectiveInForce, Status, TuningInForce
 from jitney_core.spec.tuning import Levers
@@ -38,7 +39,9 @@ def status_of(
         ready_replicas=len(world.ready_pods),
         selector=selector_text(model),
         tuning=_tuning(decision.levers),
-        measured=_measured(found, model.spec.objective.percentile / 100) if found else None,
+        measured=_measured(found, profile, model.spec.objective.percentile / 100)
+        if found and profile
+        else None,
         last_decision=LastDecision(time=time, reason=last.reason, message=last.message) if last else None,
     )
     # These were true when last known, and an operator that has just started knows none of them.
@@ -61,8 +64,12 @@ def _objective(target: Target, percentile: float) -> ObjectiveInForce:
     return ObjectiveInForce.model_validate({**limits, "percentile": percentile, "derived": derived or None})
 
 
-def _measured(found: Findings, share: float) -> Measured:
-    traffic = found.traffic
+def _measured(found: Findings, profile: Profile, share: float) -> Measured:
+    traffic, target = found.traffic, found.target
+    demand = found.demand if found.workload else None
+    judged = target.judged(traffic) if target else 0.0
+    inside = traffic.window_wait.mean + traffic.backlog_wait.mean + traffic.compute.mean
+    outside = max(traffic.latency.mean - inside, 0.0)
     lookups = traffic.cache_hits + traffic.cache_misses
 
     def mean(times: Histogram) -> str | None:
@@ -73,14 +80,20 @@ def _measured(found: Findings, share: float) -> Measured:
 
     return Measured(
         requests_per_second=_rounded(traffic.offered / found.seconds),
-        capacity_per_replica=_rounded(found.demand.capacity) if found.demand and found.workload else None,
+        capacity_per_replica=_rounded(demand.capacity) if demand else None,
+        replicas_needed=demand.needs if demand else None,
+        shed_per_second=_rounded(traffic.shed / found.seconds),
+        late_share=_rounded(target.late(traffic) / judged) if target and judged else None,
         window_wait=mean(traffic.window_wait),
         backlog_wait=mean(traffic.backlog_wait),
         compute=mean(traffic.compute),
+        outside_model=format_duration(outside) if traffic.latency.count and inside else None,
         latency=tail(traffic.latency),
         time_to_first_token=tail(traffic.time_to_first_token),
         time_per_output_token=tail(traffic.time_per_output_token),
         batch_size=_rounded(traffic.batch_size.mean) if traffic.batch_size.count else None,
+        max_batch_size=int(profile.max_batch_size),
+        preemptions=round(traffic.preemptions) if profile.continuous else None,
         cache_hit_rate=_rounded(traffic.cache_hits / lookups) if lookups else None,
     )
 

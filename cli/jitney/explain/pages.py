@@ -59,7 +59,8 @@ def _goals(spec: Spec, page: Page, traffic: Traffic, target: Target | None) -> t
 
 
 def _figures(page: Page, found: Findings, span: str) -> Figures:
-    traffic, profile = found.traffic, page.profile
+    traffic, target, profile = found.traffic, found.target, page.profile
+    judged = target.judged(traffic) if target else 0.0
     demand = found.demand if found.demand and math.isfinite(found.demand.capacity) else None
     inside = traffic.window_wait.mean + traffic.backlog_wait.mean + traffic.compute.mean
     lookups = traffic.cache_hits + traffic.cache_misses
@@ -79,7 +80,8 @@ def _figures(page: Page, found: Findings, span: str) -> Figures:
         else None,
         capacity_per_replica=demand.capacity if demand else None,
         replicas_needed=demand.needs if demand else None,
-        shed=round(traffic.shed),
+        shed_per_second=traffic.shed / found.seconds,
+        late_share=target.late(traffic) / judged if target and judged else None,
         cache_hit_rate=traffic.cache_hits / lookups if lookups else None,
         kv_cache_usage=page.kv_cache_usage if profile.continuous else None,
         preemptions=round(traffic.preemptions) if profile.continuous else None,

@@ -110,8 +110,10 @@ def _load(seen: Figures) -> Iterator[Line]:
     yield _row("offered", show_rate(seen.requests_per_second))
     if seen.capacity_per_replica:
         yield _row("capacity", f"{show_rate(seen.capacity_per_replica)} a replica")
-    if seen.shed:
-        yield _row("shed", f"{seen.shed:,} requests")
+    if seen.shed_per_second:
+        yield _row("shed", show_rate(seen.shed_per_second))
+    if seen.late_share:
+        yield _row("late or shed", f"{100 * seen.late_share:.3g}%")
     if seen.batch_size:
         most = f" of at most {seen.max_batch_size}" if seen.max_batch_size else ""
         yield _row("batch size", f"{seen.batch_size:.3g}{most}")
@@ -119,6 +121,8 @@ def _load(seen: Figures) -> Iterator[Line]:
         yield _row("cache hits", f"{seen.cache_hit_rate:.0%}")
     if seen.kv_cache_usage is not None:
         yield _row("KV cache", f"{seen.kv_cache_usage:.0%} in use now, {seen.preemptions or 0:,} preemptions")
+    elif seen.preemptions is not None:
+        yield _row("KV cache", f"{seen.preemptions:,} preemptions")
 
 
 def _in_force(now: Situation) -> Iterator[Line]:

@@ -148,7 +148,7 @@ def _kv_cache_full(now: Situation, seen: Figures) -> Advice | None:
     usage = seen.kv_cache_usage or 0.0
     if not (seen.preemptions or (usage >= _FULL and _is_backlogged(now, seen))):
         return None
-    because = f"the KV cache is {usage:.0%} full, and "
+    because = f"the KV cache is {usage:.0%} full, and " if usage else "the KV cache ran out, and "
     if seen.preemptions:
         because += f"{seen.preemptions:,} sequences lost their pages and were computed again"
     else:
@@ -161,12 +161,10 @@ def _kv_cache_full(now: Situation, seen: Figures) -> Advice | None:
 
 
 def _shedding(now: Situation, seen: Figures) -> Advice | None:
-    if not seen.shed:
+    if not seen.shed_per_second:
         return None
-    because, goal = (
-        f"{seen.shed:,} requests found the queue full and were shed",
-        now.goals[0] if now.goals else None,
-    )
+    because = f"requests found the queue full and were shed at {show_rate(seen.shed_per_second)}"
+    goal = now.goals[0] if now.goals else None
     # A queue twice as long at most doubles the latency.
     if goal and goal.limit and goal.measured and 2 * goal.measured <= goal.limit:
         because += f", though the others had time to spare: {against(now, goal)}"

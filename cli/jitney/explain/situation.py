@@ -57,7 +57,8 @@ class Figures:
     fixed_cost_share: float | None = None  # of a batch's time: what larger batches save
     capacity_per_replica: float | None = None
     replicas_needed: int | None = None
-    shed: int = 0
+    shed_per_second: float = 0.0
+    late_share: float | None = None  # shed requests count as late
     cache_hit_rate: float | None = None
     kv_cache_usage: float | None = None
     preemptions: int | None = None

@@ -1,6 +1,5 @@
 """A situation from a BatchedModel and its Events."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,7 +33,7 @@ def situation_of(model: BatchedModel, events: Sequence[Json]) -> Situation:
         task=status.task,
         on_gpu=bool(model.spec.resources.gpus),
         goals=_goals(status),
-        figures=_figures(status.measured, model.spec, verdict) if status.measured else None,
+        figures=_figures(status.measured, model.spec) if status.measured else None,
         levers=_levers(status.tuning) if status.tuning else None,
         replicas=status.replicas or 0,
         ready_replicas=status.ready_replicas or 0,
@@ -59,19 +58,21 @@ def _goals(status: Status) -> tuple[Goal, ...]:
     return tuple(Goal(f, _seconds(measured.get(f)), _seconds(limits.get(f)), f in derived) for f in fields)
 
 
-def _figures(measured: Measured, spec: Spec, verdict: Verdict) -> Figures:
+def _figures(measured: Measured, spec: Spec) -> Figures:
     return Figures(
         span="lately",
         requests_per_second=measured.requests_per_second,
         window_wait=_seconds(measured.window_wait) or 0.0,
         backlog_wait=_seconds(measured.backlog_wait) or 0.0,
         compute=_seconds(measured.compute) or 0.0,
+        outside_model=_seconds(measured.outside_model),
         batch_size=measured.batch_size,
-        max_batch_size=spec.batching.max_batch_size,
+        max_batch_size=measured.max_batch_size or spec.batching.max_batch_size,
         capacity_per_replica=measured.capacity_per_replica,
-        # The status has these two counts only in the verdict's words.
-        replicas_needed=_count("replicas are needed", verdict) or None,
-        shed=_count("requests were shed", verdict),
+        replicas_needed=measured.replicas_needed,
+        shed_per_second=measured.shed_per_second or 0.0,
+        late_share=measured.late_share,
+        preemptions=measured.preemptions,
         cache_hit_rate=measured.cache_hit_rate,
     )
 
@@ -95,8 +96,3 @@ def _decisions(events: Sequence[Json], last: LastDecision | None) -> tuple[LastD
 
 def _seconds(duration: str | None) -> float | None:
     return None if duration is None else parse_duration(duration)
-
-
-def _count(words: str, verdict: Verdict) -> int:
-    found = re.search(rf"(\d[\d,]*) {words}", verdict.message)
-    return int(found[1].replace(",", "")) if found else 0

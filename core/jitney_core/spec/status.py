@@ -42,12 +42,20 @@ class Measured(Section):
     """Requests offered to the model: shed ones count, cache hits do not."""
     capacity_per_replica: float | None = None
     """Requests a second that one replica can serve within the objective."""
+    replicas_needed: int | None = None
+    """For the load, its backlog and its bursts, whatever the bounds in `scaling`."""
+    shed_per_second: float | None = None
+    """Requests a second that found the queue full."""
+    late_share: float | None = None
+    """Requests that missed a limit of the objective or were shed, from 0 to 1."""
     window_wait: str | None = None
     """Mean time held on purpose while the model was free."""
     backlog_wait: str | None = None
     """Mean time queued because the model was busy."""
     compute: str | None = None
     """Mean time from a request's first batch to its result."""
+    outside_model: str | None = None
+    """Mean time in neither the queue nor the model: HTTP and tokenizing."""
     latency: str | None = None
     """At the objective's percentile."""
     time_to_first_token: str | None = None
@@ -56,6 +64,10 @@ class Measured(Section):
     """At the objective's percentile."""
     batch_size: float | None = None
     """Mean rows in a batch, or sequences in a step."""
+    max_batch_size: int | None = None
+    """The bound in force, which falls after a batch runs out of memory."""
+    preemptions: int | None = None
+    """Sequences that gave up their KV cache pages."""
     cache_hit_rate: float | None = None
     """From 0 to 1."""
 

@@ -14,7 +14,7 @@ from tests.cli.explain.running import explain, refusal, report
 CRD = Path(__file__).parents[3] / "crds/batchedmodels.yaml"
 SPACE = "explain"
 TIME = "2020-01-01T00:00:0{}Z"
-VERDICT = "p95 latency is 2s against 250ms, and 1,024 requests were shed: 5 replicas are needed"
+VERDICT = "p95 latency is 2s against 250ms"
 SCALED = {"time": TIME.format(2), "reason": "ScaledUp", "message": "1 → 2 replicas"}
 
 
@@ -37,6 +37,11 @@ OVERLOADED = {
     "measured": {
         "requestsPerSecond": 900,
         "capacityPerReplica": 250,
+        "replicasNeeded": 5,
+        "shedPerSecond": 17.1,
+        "lateShare": 0.62,
+        "maxBatchSize": 24,
+        "outsideModel": "3ms",
         "backlogWait": "1.2s",
         "compute": "80ms",
         "latency": "2s",
@@ -113,8 +118,21 @@ def test_the_right_to_read_the_model_and_its_events_is_enough(space):
     found = report("bm/busy", space.user("reader", batchedmodels="get", events="list"))
     assert [decision["reason"] for decision in found["decisions"]] == ["DelayRaised", "ScaledUp"]
     assert found["objective"] == [{"field": "latency", "measured": 2, "limit": 0.25, "derived": False}]
-    assert (found["measured"]["backlogWait"], found["measured"]["shed"]) == (1.2, 1024)
+    times = {"backlogWait": 1.2, "outsideModel": 0.003}
+    assert (
+        found["measured"].items()
+        >= (times | {"shedPerSecond": 17.1, "lateShare": 0.62, "maxBatchSize": 24}).items()
+    )
     assert found["advice"]["settings"] == {"scaling.maxReplicas": 5}
+
+
+def test_preemptions_are_explained_though_the_status_has_no_cache_usage(space):
+    measured = {"requestsPerSecond": 9, "compute": "3s", "preemptions": 7}
+    conditions = [condition("Ready", "True", "Serving")]
+    space.model("preempted", {"conditions": conditions, "scheduler": "continuous", "measured": measured})
+    text = explain("preempted", space.kubeconfig("admin")).stdout
+    assert "the KV cache ran out, and 7 sequences" in text
+    assert "7 preemptions" in text
 
 
 def test_the_advised_command_works_as_printed(space, control_plane):

@@ -88,10 +88,10 @@ CASES = {
         "400/s",
     ),
     "shed with time to spare": (
-        {"verdict": "ObjectiveMissed", "shed": 1200},
-        *("Shedding", {"batching.maxQueueSize": 2048}, "1,200 requests"),
+        {"verdict": "ObjectiveMissed", "shed_per_second": 1200},
+        *("Shedding", {"batching.maxQueueSize": 2048}, "shed at 1,200/s"),
     ),
-    "shed with none": (LATE | {"shed": 9}, "Shedding", {"scaling.minReplicas": 2}, "9 requests"),
+    "shed with none": (LATE | {"shed_per_second": 9}, "Shedding", {"scaling.minReplicas": 2}, "shed at 9/s"),
     "preempted": (
         STREAMS | {"preemptions": 7, "kv_cache_usage": 0.97},
         *("KVCacheFull", {"generation.memoryFraction": 0.95}, "7 sequences"),
