@@ -5,7 +5,9 @@ operator:
     tag: ""  # the chart's appVersion
     pullPolicy: IfNotPresent
   imagePullSecrets: []
-  # The least quiet time before a replica is removed, such as 5m. Empty leaves it to the operator.
+  # How long load must stay low before a replica goes, such as 5m. Bursts are remembered four times as
+  # long, 20m at most. Empty: a pod's measured start-up time (60s at least), bursts are remembered for
+  # 20m, and no replica goes in the first 10m that the operator has watched a model.
   scaleDownAfter: ""
   env: []
   resources:
