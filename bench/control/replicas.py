@@ -106,6 +106,9 @@ def report(pool: Executor, seed: int) -> bool:
     print(
         f"Against the best in hindsight: geometric mean {geometric_mean(finite):.2f}, worst {max(finite):.2f}."
     )
+    for case in (row.case for row in missed if row.case.trace == "step" and row.case.peak < 10):
+        longer = simulate(case.scenario(3 * case.seconds), Jitney())
+        print(f"The {case.model}'s step at {case.startup} s, over three hours: {longer.attainment:.1%}.")
     return not (missed or dearer) and max(overall.values()) <= _FEWER
 
 

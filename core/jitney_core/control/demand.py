@@ -13,6 +13,8 @@ from jitney_core.control.record import Aim
 _TOLERATED = 1.4
 # Going down leaves this much room, so that the load which allowed it cannot undo it.
 _ROOM = 1.03
+# The share by which load may grow in a second before that shows as a trend.
+_DRIFT = 0.0002
 # Of the aim. The next burst may be larger than any so far.
 _FOR_BURSTS = 0.6
 # A backlog is cleared within a start-up time, if not in less than this, and adds at most this share.
@@ -38,16 +40,20 @@ def backlog_rate(seen: Observation, rates: Rates, capacity: Capacity, lead: floa
 
 
 def demand_of(
-    rates: Rates, expected: float, clearing: float, bursts: Bursts, capacity: Capacity, aim: Aim
+    rates: Rates, expected: float, clearing: float, bursts: Bursts, capacity: Capacity, aim: Aim, lead: float
 ) -> Demand:
     serves, survey, error = (
         capacity.rate_for(aim.spend),
         capacity.survey,
         0.0 if rates.is_passing else rates.error,
     )
-    planned, clearing = expected * (1 + aim.headroom), min(clearing, _MOST_FOR_BACKLOG * expected)
+    planned, clearing = (
+        expected * (1 + aim.headroom + _DRIFT * lead),
+        min(clearing, _MOST_FOR_BACKLOG * expected),
+    )
     least = math.ceil(
-        (planned * (1 - aim.patience) - 0.5 * error) / capacity.rate_for(_TOLERATED * aim.spend)
+        (planned * (1 - aim.patience) - 0.5 * error + clearing / 2)
+        / capacity.rate_for(_TOLERATED * aim.spend)
     )
     needs = math.ceil((planned + 0.5 * error + clearing) / serves)
     comfortable = math.ceil((_ROOM * planned + 1.5 * error + clearing) / serves)

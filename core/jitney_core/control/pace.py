@@ -21,10 +21,11 @@ class Pace:
     acquaintance: float = 0.0  # with the load, before any replica goes: its bursts may be yet to come
 
     @classmethod
-    def of(cls, lead: float, scale_down_after: float | None) -> "Pace":
-        """A replica that is started again idles for its start-up time, so it is kept that long first."""
+    def of(cls, lead: float, scale_down_after: float | None, is_falling: bool) -> "Pace":
         if scale_down_after is None:
-            return cls(lead, max(lead, _SHORTEST_HOLD), _BURST_MEMORY, _ACQUAINTANCE)
+            # Starting a replica again costs its start-up time, so it is kept that long if it may be missed.
+            hold = _SHORTEST_HOLD if is_falling else max(lead, _SHORTEST_HOLD)
+            return cls(lead, hold, _BURST_MEMORY, _ACQUAINTANCE)
         return cls(lead, scale_down_after, max(min(4 * scale_down_after, _BURST_MEMORY), 1e-3))
 
 

@@ -95,7 +95,8 @@ def decide(
     if not (seen and _SHORTEST <= seen.seconds <= _LONGEST):
         return Decision(state, changes, METRICS_UNAVAILABLE, None)
 
-    target, pace = target_for(spec, seen.profile), Pace.of(state.startup.lead(seen), scale_down_after)
+    target = target_for(spec, seen.profile)
+    pace = Pace.of(state.startup.lead(seen), scale_down_after, state.sizing.rates.is_falling)
     recent = _latest((*state.recent[-_MOST_RECENT:], seen), min(_MEMORY, pace.hold))
     sizing = state.sizing.after(spec, seen, target, state.prefill_budget, pace)
     traffic = sum((each.traffic for each in recent), Traffic())

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
 from jitney_core.control.observation import Observation
-from jitney_core.control.trend import find_trend
+from jitney_core.control.trend import Trend, find_trend
 
 _MEMORY, _MOST_SAMPLES = 900.0, 360
 # A level is measured over this long, or longer until it has this many requests.
@@ -19,6 +19,8 @@ _CHANGED = 16.0
 _MEDIAN_SQUARE = 0.455
 _LONGEST_SPIKE = 90.0
 _ALIKE = 1.5
+# A level that has only just stood out is likely to be one that chance exaggerated.
+_YOUNG = 30.0
 
 
 class Sample(NamedTuple):
@@ -41,6 +43,7 @@ class Rates:
     seconds: float = 0.0  # that they span
     known_for: float = 0.0
     spikes: tuple[_Spike, ...] = ()
+    trend: Trend | None = None
 
     @property
     def error(self) -> float:
@@ -56,6 +59,10 @@ class Rates:
     def just_changed(self) -> bool:
         """The change came part of the way through the latest sample, which so understates it."""
         return self.steady == 1 < len(self.samples)
+
+    @property
+    def is_falling(self) -> bool:
+        return self.trend is not None and self.trend.slope < 0
 
     @property
     def is_passing(self) -> bool:
@@ -79,16 +86,18 @@ class Rates:
                 spikes.append(_Spike(before / lasted, lasted, known_for))
             steady = steady[-count:]
         seconds, offered = _sum(steady)
-        return Rates(samples, len(steady), dispersion, offered / seconds, seconds, known_for, tuple(spikes))
+        rates = Rates(samples, len(steady), dispersion, offered / seconds, seconds, known_for, tuple(spikes))
+        trend = find_trend(samples, dispersion)
+        # A line that the latest samples have left is out of date.
+        fits = trend and abs(trend.rate - trend.slope * seconds / 2 - rates.level) <= 3 * rates.error
+        return replace(rates, trend=trend) if fits else rates
 
     def expected(self, ahead: float) -> float:
         """The most that will last, up to that many seconds from now."""
         if self.is_passing:
             return self.mean
-        trend = find_trend(self.samples, self.dispersion)
-        # A line that the latest samples have left is out of date.
-        if not trend or abs(trend.rate - trend.slope * self.seconds / 2 - self.level) > 3 * self.error:
-            return self.level
+        if not (trend := self.trend):
+            return self.level - (self.error if self.seconds < _YOUNG else 0.0)
         return min(max(trend.rate + max(trend.slope, 0.0) * ahead, self.level / 2), 1.5 * self.level)
 
 

@@ -54,5 +54,5 @@ class Sizing:
         expected, aim = rates.expected(pace.lead), budget.aim(rates.mean * survey.allowance)
         bursts = self.bursts.after(rates, expected, capacity, pace)
         clearing = backlog_rate(seen, rates, capacity, pace.lead, spec.batching.max_queue_size)
-        demand = demand_of(rates, expected, clearing, bursts, capacity, aim)
+        demand = demand_of(rates, expected, clearing, bursts, capacity, aim, pace.lead)
         return Sizing(usage, rates, bursts, budget, calibration, workload, survey, demand)

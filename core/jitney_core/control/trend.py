@@ -11,7 +11,7 @@ _BLOCKS = 12
 _SPANS = (15, 10, 7, 5, 3, 2)
 _SHORTEST = 100.0
 # A slope must be this many times its error, and is then discounted by the chance that it is none.
-_CLEAR, _DISCOUNT = 2.5, 2.0
+_CLEAR, _DISCOUNT = 2.5, 1.5
 
 
 @dataclass(frozen=True)
