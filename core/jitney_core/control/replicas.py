@@ -33,7 +33,8 @@ def next_replicas(
     if not seen.complete:
         # The replicas that did not answer may hold the load, so this time does not count as quiet.
         return state
-    quiet_for = {n: state.quiet_for.get(n, 0.0) + seen.seconds for n in range(comfortable, state.count)}
+    lower = range(comfortable, state.count)[:1000]  # a wild page may have bought millions
+    quiet_for = {n: state.quiet_for.get(n, 0.0) + seen.seconds for n in lower}
     count = min((n for n, seconds in quiet_for.items() if seconds >= hold), default=state.count)
     # A falling load would otherwise remove a replica at every scrape.
     if count == state.count or state.lowered_ago + seen.seconds < min(hold / 2, _BETWEEN_STEPS_DOWN):
