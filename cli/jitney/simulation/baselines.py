@@ -49,9 +49,10 @@ class _Hpa(Autoscaler):
     def wish(self, load: float, ready: int, replicas: int, now: float) -> int:
         rising = load > ready
         # A pod with no metric yet counts as idle on the way up, and as on target on the way down.
-        ratio = (load if rising else load + replicas - ready) / replicas
+        total = load if rising else load + replicas - ready
+        ratio = total / replicas
         moves = abs(ratio - 1) > self._TOLERANCE and (ratio > 1) == rising
-        wish = math.ceil(ratio * replicas) if moves else replicas
+        wish = math.ceil(total) if moves else replicas
         self._wishes.extend([wish] if self._wishes else [replicas, wish])
         if wish > replicas:
             return min(wish, max(2 * replicas, replicas + 4))

@@ -7,14 +7,13 @@ from functools import cache, partial
 from jitney.simulation.baselines import AUTOSCALERS, Autoscaler
 from jitney.simulation.policies import Jitney
 from jitney.simulation.run import Outcome, Scenario, first_that, simulate, smallest_fixed
-from jitney.simulation.sizing import LoadTest, load_test
+from jitney.simulation.sizing import ADVISED, LoadTest, load_test
 
 POLICIES = ("jitney", *AUTOSCALERS, "static")
 
-# Knative's default share of a replica's limit, and the usual advice for the others.
-_ADVISED = 0.7
 # A sweep tries targets this far apart, from twice a replica's limit down to a thousandth of it.
 _RUNG, RUNGS = 2 ** (1 / 4), (-4, 40)
+_LOWEST = 1e-6  # for a metric that the load test left at zero
 
 
 def compare(scenario: Scenario, policies: Sequence[str], sweep: bool) -> Iterator[Outcome]:
@@ -33,11 +32,20 @@ def compare(scenario: Scenario, policies: Sequence[str], sweep: bool) -> Iterato
 
 def target_at(kind: type[Autoscaler], test: LoadTest, rung: float) -> float:
     """Rung 0 is the metric at a replica's limit. Later rungs are lower, and so buy more replicas."""
-    return float(max(kind.read(test.averages), 1e-6) / _RUNG**rung)
+    return float(max(kind.read(test.averages), _LOWEST) / _RUNG**rung)
+
+
+def _advised_target(kind: type[Autoscaler], test: LoadTest) -> float:
+    """The safer of two readings of the advice.
+
+    Queues grow so steeply near the limit that a share of the metric leaves little spare capacity. And a
+    device that batches is almost as busy at a share of the rate, so that target would never be passed.
+    """
+    return min(ADVISED * target_at(kind, test, 0), max(kind.read(test.eased), _LOWEST))
 
 
 def _run(scenario: Scenario, kind: type[Autoscaler], test: LoadTest, sweep: bool) -> Outcome:
-    best = simulate(scenario, kind(_ADVISED * target_at(kind, test, 0)))
+    best = simulate(scenario, kind(_advised_target(kind, test)))
 
     def meets(rung: int) -> bool:
         nonlocal best

@@ -15,12 +15,14 @@ from jitney_core.spec.tuning import Tuning
 _NO_BOUND = 1 << 30
 # For a profile that does not give its KV cache or its context.
 _AMPLE_CONTEXT = 8192
+# More than any device holds. The pool lists its pages, so a huge bound would exhaust this machine's memory.
+_MOST_PAGES = 1 << 20
 
 
 def kv_cache_pages(profile: CostProfile) -> int:
-    if profile.kv_cache_tokens:
-        return max(profile.kv_cache_tokens // PAGE_TOKENS, 2)
-    return profile.max_batch_size * (pages_for(profile.max_context_tokens or _AMPLE_CONTEXT) + 1)
+    ample = profile.max_batch_size * (pages_for(profile.max_context_tokens or _AMPLE_CONTEXT) + 1)
+    pages = profile.kv_cache_tokens // PAGE_TOKENS if profile.kv_cache_tokens else ample
+    return min(max(pages, 2), _MOST_PAGES)
 
 
 class ContinuousReplica(Replica):
@@ -147,7 +149,9 @@ class ContinuousReplica(Replica):
 
     def _finish(self, sequence: Sequence) -> None:
         self._scheduler.release(sequence)
-        self._finished += self._progress.pop(sequence.id)
+        progress = self._progress.pop(sequence.id)
+        self.read += sequence.limit - int(progress[1])
+        self._finished += progress
         self._finished.append(self.ends_at)
         self._end_sum += self.ends_at
 

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from functools import cache
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -24,12 +25,19 @@ class _Entry(NamedTuple):
     shape: None = None
 
 
-@cache
-def _cuts(rule: BatchRule, overdue: bool) -> list[int]:
+class _Cuts(dict[int, int]):
     """The rule's answer for each length of queue. Short of the token bound, it depends on nothing else."""
-    now = rule.delay if overdue else 0.0
-    cuts = (next_batch([_Entry(0)] * length, rule, now) for length in range(rule.max_rows + 2))
-    return [cut.count if cut else 0 for cut in cuts]
+
+    def __init__(self, rule: BatchRule, overdue: bool) -> None:
+        self._rule, self._now = rule, rule.delay if overdue else 0.0
+
+    def __missing__(self, length: int) -> int:
+        # On demand, since a whole table takes the square of maxBatchSize to fill.
+        cut = next_batch(repeat(_Entry(0), length), self._rule, self._now)
+        return self.setdefault(length, cut.count if cut else 0)
+
+
+_cuts = cache(_Cuts)
 
 
 class DynamicReplica(Replica):
@@ -42,6 +50,7 @@ class DynamicReplica(Replica):
         self._batches: list[float] = []
         self._ends = [0.0]  # when each instance is free, earliest first
         self._last_rows = 0
+        self._last_collected = (0, -math.inf)  # that batch's rows and end
         self._now = self._busy = 0.0
         self._arrival_sum = self._start_sum = self._end_sum = 0.0
         self.tune(tuning)
@@ -81,7 +90,8 @@ class DynamicReplica(Replica):
         fixed, per_row, per_token, jitter = cost.fixed, cost.per_row, cost.per_token, self._jitter
         cuts, longest, most_queued = self._overdue, self._rule.max_rows + 1, self.tuning.max_queue_size
         most_tokens, waits = self._rule.max_tokens or math.inf, self.tuning.queue_delay > 0
-        start, finish, rows = self._now, self.ends_at, self._last_rows
+        start, finish, rows, waited = self._now, self.ends_at, self._last_rows, 0
+        departure = self._regrouped if self.tuning.regroup else self._delayed
         start_sum = end_sum = busy = 0.0
         while head < len(times) and most_batches:
             free = ends[0]
@@ -90,15 +100,15 @@ class DynamicReplica(Replica):
             if times[head] > start:
                 start = times[head]
             if waits:
-                start = self._departure(head, start, finish, rows)
+                start, waited = departure(head, start)
             if start > end:
                 break
             queued = bisect_right(times, start, head) - head
             if queued > most_queued:
                 queued = self._shed(head, queued)
-            rows = cuts[queued if queued < longest else longest]
+            rows = waited or cuts[queued if queued < longest else longest]
             length = sum(tokens[head : head + rows]) if rows > 1 else tokens[head]
-            if waits or length >= most_tokens:
+            if length >= most_tokens and not waited:
                 rows = self._cut(head, queued, start)
                 length = sum(tokens[head : head + rows])
             seconds = (fixed + per_row * rows + per_token * length) * next(jitter)
@@ -121,23 +131,47 @@ class DynamicReplica(Replica):
         self._end_sum += end_sum
         self._busy += busy
 
-    def _departure(self, head: int, start: float, answered_at: float, answered: int) -> float:
-        """The first time from `start` at which a batch leaves, given the arrivals known so far."""
-        times, delay = self._times, self.tuning.queue_delay
-        regrouping, counted = Regrouping(), bisect_right(times, answered_at)
-        regrouping.answered(answered, answered_at)
+    def _delayed(self, head: int, start: float) -> tuple[float, int]:
+        """The first time from `start` at which a batch leaves, and its rows, given the arrivals so far."""
+        times, most_queued = self._times, self.tuning.max_queue_size
+        due = times[head] + self._rule.delay
         while True:
             arrived = bisect_right(times, start, head)
-            if self.tuning.regroup:
-                for _ in range(counted, arrived):
-                    regrouping.arrived()
-                counted = max(counted, arrived)
-                due, leaves = regrouping.holds_until(delay), arrived - head >= self._rule.max_rows
-            else:
-                due, leaves = times[head] + delay, bool(self._cut(head, arrived - head, start))
-            if leaves or start >= due:
-                return start
+            if rows := self._cut(head, min(arrived - head, most_queued), start):
+                return start, rows
             start = min(due, times[arrived]) if arrived < len(times) else due
+
+    def _regrouped(self, head: int, start: float) -> tuple[float, int]:
+        """As `_delayed`, for a delay that runs from the latest answer."""
+        times, rule, tuning = self._times, self._rule, self.tuning
+        regrouping, counted, next_answer = Regrouping(), 0, start
+        while True:
+            if start >= next_answer:
+                answered, answered_at, next_answer = self._answers_around(start)
+                regrouping.answered(answered, answered_at)
+                counted = bisect_right(times, answered_at)
+            arrived = bisect_right(times, start, head)
+            for _ in range(counted, arrived):
+                regrouping.arrived()
+            counted, queued = arrived, min(arrived - head, tuning.max_queue_size, rule.max_rows + 1)
+            due = regrouping.holds_until(tuning.queue_delay)
+            if start >= due:
+                return start, self._cut(head, queued, start)
+            tokens = self._tokens[head : head + queued]
+            if not rule.holds(queued + 1, sum(tokens) + 1):
+                cut = next_batch(map(_Entry, tokens), BatchRule(rule.max_rows, rule.max_tokens), start)
+                assert cut, "a batch that cannot grow leaves"
+                return start, cut.count
+            start = min(due, next_answer, times[arrived] if arrived < len(times) else math.inf)
+
+    def _answers_around(self, now: float) -> tuple[int, float, float]:
+        """The rows and the end of the latest batch that has ended, and the end of the next one."""
+        batches, following = self._batches, math.inf
+        for stop in range(len(batches), 0, -_FIELDS):
+            if batches[stop - 1] <= now:
+                return int(batches[stop - _FIELDS]), batches[stop - 1], following
+            following = batches[stop - 1]
+        return *self._last_collected, following
 
     def _cut(self, head: int, queued: int, now: float) -> int:
         rule, queued = self._rule, min(queued, self._rule.max_rows + 1)
@@ -148,7 +182,7 @@ class DynamicReplica(Replica):
         return cut.count if cut else 0
 
     def _shed(self, head: int, queued: int) -> int:
-        """Between two batches the queue only grows, so those past its bound are the ones that found it full."""
+        """Between two batches the queue only grows, so those past its bound found it full."""
         refused = slice(head + self.tuning.max_queue_size, head + queued)
         self.shed += queued - self.tuning.max_queue_size
         self._arrival_sum -= sum(self._times[refused])
@@ -169,6 +203,9 @@ class DynamicReplica(Replica):
         ids, arrived = np.array(self._ids[:count], np.int64), np.array(self._times[:count])
         del self._batches[:done], self._ids[:count], self._times[:count], self._tokens[:count]
         self._head -= count
+        if done:
+            self.read += int(tokens.sum())
+            self._last_collected = int(rows[-1]), float(end[-1])
         started, finished, ones = start[batch], end[batch], np.ones(len(rows))
         window = started - np.maximum(arrived, free[batch])
         batches = np.array([ones, rows, tokens, 0 * ones, end - start, end]).T

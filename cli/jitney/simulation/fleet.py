@@ -72,6 +72,7 @@ class Fleet:
             self._serve(min(end, *self._starting[:1], *(at for at, _ in self._coming_tunings), math.inf))
 
     def finish(self) -> None:
+        self._serve(self.now)  # a trace of no length has not been sent yet
         for pod in self._pods:
             self._drain(pod)
 

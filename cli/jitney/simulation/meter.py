@@ -51,6 +51,7 @@ class Pod:
     prompts: list[int] = field(default_factory=list)
     last_arrival: list[float] = field(default_factory=list)
     counts: tuple[float, ...] | None = None
+    queue_depth: int = 0
 
     def offer(self, requests: Requests) -> None:
         self.replica.offer(requests)
@@ -77,17 +78,20 @@ class Meter:
         """`pods` are the ready ones, oldest first. As in a cluster, each counts from its second scrape."""
         known, replica = [pod for pod in pods if pod.counts], pods[0].replica
         forecast = self._study(pods[0], served[0])
+        started = 0.0
         if known:
-            self._traffic += self._arrivals(known, served[0], now) + self._answers(
-                replica, served[: len(known)]
-            )
+            arrivals = self._arrivals(known, served[0], now)
+            self._traffic += arrivals + self._answers(replica, served[: len(known)])
+            # By pod, since the pooled depth also moves when one joins or leaves.
+            growth = sum(pod.replica.queue_depth - pod.queue_depth for pod in known)
+            started = max(arrivals.offered - arrivals.shed - growth, 0.0)
         for pod in pods:
             pod.last_arrival, pod.counts = pod.times[-1:] or pod.last_arrival, _counts(pod.replica, now)
-            pod.times, pod.prompts = [], []
+            pod.times, pod.prompts, pod.queue_depth = [], [], pod.replica.queue_depth
         queued, tuning = sum(pod.replica.queue_depth for pod in known), replica.tuning
         page = Page(self._traffic, self._profile, queued, tuning.levers, tuning.version, forecast=forecast)
         seen = self._observer.observe({"": page}, now)
-        return seen and replace(seen, reporting=len(known), complete=len(known) == len(pods))
+        return seen and replace(seen, reporting=len(known), complete=len(known) == len(pods), started=started)
 
     def _study(self, pod: Pod, served: Served) -> dict[float, float]:
         for _, rows, tokens, context, seconds, _ in served.batches[-_FITTED:].tolist():
@@ -97,14 +101,15 @@ class Meter:
         for time, tokens in zip(pod.times[-_FORECAST:], pod.prompts[-_FORECAST:], strict=True):
             self._forecast.arrived(time, 1, tokens)
         profile, tuning = pod.replica.profile, pod.replica.tuning
-        bounds = profile.max_batch_size, profile.max_batch_tokens, tuning.preferred_batch_sizes
+        preferred = tuple(size for size in tuning.preferred_batch_sizes if size <= profile.max_batch_size)
+        bounds = profile.max_batch_size, profile.max_batch_tokens, preferred
         return self._forecast.latencies(self._profile.cost, BatchRule(*bounds, tuning.max_queue_delay))
 
     def _arrivals(self, pods: Sequence[Pod], oldest: Served, now: float) -> Traffic:
         times = [np.array(pod.last_arrival + pod.times) for pod in pods]
         prompts = np.concatenate([pod.prompts for pod in pods])
         growth = np.subtract([_counts(pod.replica, now) for pod in pods], [pod.counts or () for pod in pods])
-        shed, written, preemptions, active = growth.sum(axis=0).clip(min=0).tolist()
+        shed, read, written, preemptions, active = growth.sum(axis=0).clip(min=0).tolist()
         ends, arrivals = np.append(self._last_end, oldest.batches[:, -1]), np.array(pods[0].times)
         returns = arrivals - ends[np.maximum(ends.searchsorted(arrivals) - 1, 0)]
         self._last_end = ends[-1]
@@ -113,7 +118,7 @@ class Meter:
             return_gap=Histogram() if self._profile.continuous else _histogram(returns[returns < math.inf]),
             prompt_length=_histogram(prompts[prompts > 0], TOKENS),
             shed=shed,
-            prompt_tokens=float(prompts.sum()) * max(1 - shed / max(len(prompts), 1), 0.0),
+            prompt_tokens=read,
             output_tokens=written,
             preemptions=preemptions,
             active_seconds=active,
@@ -146,7 +151,7 @@ class Meter:
 
 
 def _counts(replica: Replica, now: float) -> tuple[float, ...]:
-    return replica.shed, replica.written, replica.preemptions, replica.totals(now).busy
+    return replica.shed, replica.read, replica.written, replica.preemptions, replica.totals(now).busy
 
 
 def _histogram(

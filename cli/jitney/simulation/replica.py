@@ -50,6 +50,7 @@ class Replica(ABC):
     def __init__(self, profile: CostProfile, tuning: Tuning, seed: int) -> None:
         self.profile, self.tuning = profile, tuning
         self.shed = self.preemptions = self.written = 0  # requests, sequences and tokens so far
+        self.read = 0  # prompt tokens of the requests answered, which is when the runtime counts them
         self.ends_at = 0.0  # of all the work that it has begun
         factors = np.random.default_rng(seed).lognormal(-(profile.jitter**2) / 2, profile.jitter, 1021)
         self._jitter: Iterator[float] = cycle(factors.tolist())

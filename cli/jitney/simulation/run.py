@@ -86,7 +86,7 @@ class Scenario:
         if profile.scheduler == "dynamic":
             return replace(trace, prompt_tokens=trace.prompt_tokens.clip(max=longest))
         longest = max(min(longest, kv_cache_pages(profile) * PAGE_TOKENS), 2)
-        outputs = trace.output_tokens.clip(1, longest // 2)
+        outputs = trace.output_tokens.clip(1, (longest - trace.prompt_tokens).clip(longest // 2, longest - 1))
         return replace(
             trace, prompt_tokens=trace.prompt_tokens.clip(1, longest - outputs), output_tokens=outputs
         )

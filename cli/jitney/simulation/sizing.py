@@ -18,12 +18,15 @@ _BATCHES = 1000
 _REQUESTS = {"dynamic": 100_000, "continuous": 4000}
 # Where no load meets the objective, the test settles for this share of the peak.
 _SHORT_BACKLOG = 0.5
+# Knative's default share of a replica's limit, and the usual advice for the others.
+ADVISED = 0.7
 
 
 @dataclass(frozen=True)
 class LoadTest:
     rate: float  # the most requests a second that met the objective
     averages: Totals  # a second, at that rate
+    eased: Totals  # the same, at the advised share of that rate
 
 
 def replica_rate(spec: Spec, profile: CostProfile) -> float:
@@ -49,6 +52,10 @@ def load_test(scenario: Scenario) -> LoadTest:
         fleet.run_until(trace.seconds)
         return fleet
 
+    def averages_at(rate: float) -> Totals:
+        totals = fleet_after(stream(rate), scenario.spec).totals_since_asked()
+        return Totals(*(total * rate / count for total in totals))
+
     spec = scenario.spec
     unbounded = spec.model_copy(
         update={"batching": spec.batching.model_copy(update={"max_queue_size": count})}
@@ -62,8 +69,7 @@ def load_test(scenario: Scenario) -> LoadTest:
         outcome = simulate(replace(scenario, trace=stream(rate)), _OneRun(1))
         low, high = (rate, high) if outcome.attainment >= scenario.target.share else (low, rate)
     rate = low or _SHORT_BACKLOG * peak
-    totals = fleet_after(stream(rate), spec).totals_since_asked()
-    return LoadTest(rate, Totals(*(total * rate / count for total in totals)))
+    return LoadTest(rate, averages_at(rate), averages_at(ADVISED * rate))
 
 
 class _OneRun(Static):
