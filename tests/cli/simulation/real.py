@@ -1,0 +1,134 @@
+"""The runtime's own engines and recorder, on a clock that a model of the given cost moves."""
+
+import math
+from collections import defaultdict, deque
+from functools import partial
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from jitney.simulation.continuous import kv_cache_pages
+from jitney_core.control.page import read_page
+from jitney_core.scheduling.batching import BatchRule
+from jitney_core.scheduling.pages import PAGE_TOKENS, PagePool
+from jitney_core.scheduling.tokens import TokenScheduler
+from jitney_runtime.engine.activity import Activity
+from jitney_runtime.engine.continuous import Capacity, ContinuousEngine
+from jitney_runtime.engine.dynamic import DynamicEngine
+from jitney_runtime.engine.engine import Device
+from jitney_runtime.engine.messages import (
+    Batch,
+    Embed,
+    Failed,
+    Finished,
+    Generate,
+    Ready,
+    State,
+    Tokens,
+    Tune,
+)
+from jitney_runtime.engine.workloads import Piece
+from jitney_runtime.recorder import Recorder
+
+
+class RealReplica:
+    """Stands in for the engine's model and for the server around it."""
+
+    def __init__(self, profile, tuning, trace, scrapes=()):
+        self.now, self.finished, self.timings, self.batches, self.pages = 0.0, {}, {}, [], []
+        self._profile, self._trace, self._token_times = profile, trace, defaultdict(list)
+        self._continuous, self._recorder = profile.scheduler == "continuous", Recorder()
+        self._engine = self._start()
+        tune = Tune(**tuning.model_dump(include=set(Tune.__slots__), by_alias=False))
+        self._recorder.tuned(tuning, tune)
+        self._engine.submit([tune])
+        events = [(time, partial(self._arrive, number)) for number, time in enumerate(trace.times.tolist())]
+        events += [(time, self._scrape) for time in scrapes]
+        self._coming = deque(sorted(events, key=lambda event: event[0]))
+        with patch("jitney_runtime.recorder.time", SimpleNamespace(monotonic=lambda: self.now)):
+            self._work()
+
+    def _start(self):
+        profile, device = self._profile, Device(lambda: 0, lambda: None, Activity)
+        bounds, rest = (
+            (profile.max_batch_size, profile.max_batch_tokens),
+            (self._hear, device, lambda: self.now),
+        )
+        pages = kv_cache_pages(profile) if self._continuous else 0
+        ready = Ready("cpu", "auto", *bounds, 0, 1, (), kv_cache_tokens=pages * PAGE_TOKENS)
+        self._recorder.ready(ready, "m", "", "generate" if self._continuous else "embed", profile.scheduler)
+        if not self._continuous:
+            return DynamicEngine(self, BatchRule(*bounds), *rest)
+        capacity = Capacity(profile.max_context_tokens, 1, overlap=False)
+        return ContinuousEngine(TokenScheduler(PagePool(pages), *bounds), self, capacity, *rest)
+
+    def _work(self):
+        while True:
+            if not self._engine.step():
+                wait = self._engine._time_to_next_batch()
+                due = math.inf if wait is None else math.nextafter(self.now + wait, math.inf)
+                if (until := min(due, self._coming[0][0]) if self._coming else due) == math.inf:
+                    return
+                self._pass(until)
+
+    def _pass(self, until):
+        while self._coming and self._coming[0][0] <= until:
+            self.now, act = self._coming.popleft()
+            act()
+        self.now = until
+
+    def _arrive(self, number):
+        prompt, output = [0] * self._trace.prompt_tokens[number], int(self._trace.output_tokens[number])
+        request = Generate(number, prompt, output) if self._continuous else Embed(number, [prompt])
+        self._recorder.offered(request)
+        self._engine.submit([request])
+
+    def _scrape(self):
+        self._engine.heartbeat()
+        self.pages.append(read_page(self._recorder.page().decode()))
+
+    def _hear(self, events):
+        for event in events:
+            if isinstance(event, State):
+                self._recorder.state(event)
+            elif isinstance(event, Batch):
+                self._recorder.ran(event)
+                self.batches.append(event)
+            elif isinstance(event, Failed):
+                self._recorder.shed(event.kind)
+            elif isinstance(event, Tokens):
+                self._recorder.wrote(len(event.ids))
+                for number in event.ids:
+                    self._token_times[number].append(self.now)
+            elif isinstance(event, Finished):
+                self._answer(event.id, event.timing)
+
+    def _answer(self, number, timing):
+        self.finished[number], self.timings[number] = self.now, timing
+        sent = self._trace.times[number] - self._profile.overhead
+        self._recorder.served(timing)
+        self._recorder.read(int(self._trace.prompt_tokens[number]))
+        self._recorder.answered("ok", self.now - sent, None)
+        if times := self._token_times[number]:
+            self._recorder.generated(sent, times[0], times[-1], len(times))
+
+    # As the dynamic engine's workload.
+
+    def split(self, request):
+        return [Piece(len(text), tokens=len(text)) for text in request.texts]
+
+    def run(self, lengths):
+        self._pass(self.now + self._profile.cost.model.seconds(len(lengths), sum(lengths)))
+        return lengths, 0
+
+    def join(self, results):
+        return None
+
+    # As the continuous engine's runner.
+
+    def gather(self, chunks, samplings):
+        return chunks
+
+    def launch(self, chunks):
+        tokens, context = sum(each.stop - each.start for each in chunks), sum(each.start for each in chunks)
+        self._pass(self.now + self._profile.cost.model.seconds(len(chunks), tokens, context))
+        return SimpleNamespace(wait=lambda: [0] * sum(each.samples for each in chunks), padding_tokens=0)
