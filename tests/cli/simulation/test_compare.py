@@ -22,7 +22,7 @@ def test_the_load_test_agrees_with_queueing_theory():
 
 
 def test_the_default_targets_let_every_autoscaler_follow_a_daily_cycle():
-    scenario = Scenario(SPEC, BATCHING, generate("daily", 15, 3600, 0, 0), startup=180)
+    scenario = Scenario(SPEC, BATCHING, generate("daily", 15, 3600, 0, 0, seed=1), startup=180)
     attainments = [outcome.attainment for outcome in compare(scenario, ["hpa", "kpa", "ray"], sweep=False)]
     assert min(attainments) > 0.95
 

@@ -18,7 +18,7 @@ def latencies(delay, *phases):
 @pytest.mark.parametrize(
     ("traffic", "p95s", "within"),
     [
-        (Open(120, 20), (8.0, 8.5, 8.2, 10.5, 25.9, 56.0), 0.1),  # a p95 of 1,200 requests is noisy
+        (Open(120, 20), (8.0, 8.5, 8.2, 10.5, 25.9, 56.0), 0.1),  # expected from only 1,200 requests
         (Open(15, 500), (13.1, 13.0, 13.1, 13.3, 30.6, 65.9), 0.03),
         (Open(15, 1400), (33.6, 33.5, 33.5, 33.5, 38.7, 43.8), 0.04),
         (Open(60, 80, group=8, spread=0.002), (15.0, 14.3, 12.8, 15.7, 32.1, 64.0), 0.03),
