@@ -1,4 +1,4 @@
-"""The queue delay: zero, unless more requests are about to arrive and are cheaper to wait for than to split."""
+"""The queue delay: zero, unless more requests are about to arrive and waiting for them pays."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

@@ -128,7 +128,8 @@ def _move_prefill_budget(spec: Spec, state: State, seen: Observation, found: Fin
         return state, ""
     gain = "can be met" if survey.gain == math.inf else f"holds up to {survey.gain - 1:.0%} more load"
     step = survey.workload.cost.seconds(1, survey.prefill_budget or survey.workload.prompt)
-    why = f"prompts average {survey.workload.prompt:,.0f} tokens, and with steps of {show(step)} the objective {gain}"
+    prompts = f"prompts average {survey.workload.prompt:,.0f} tokens"
+    why = f"{prompts}, and with steps of {show(step)} the objective {gain}"
     return replace(state, prefill_budget=survey.prefill_budget), why
 
 
@@ -154,7 +155,8 @@ def _move_replicas(
         replicas = replace(replicas, count=before)
     why = f"no requests, and little load for {show(pace.hold)}"
     if demand and found.traffic.offered:
-        why = f"{show_times(seen.traffic if seen.traffic.compute.count else found.traffic)}; {show_load(demand)}"
+        times = show_times(seen.traffic if seen.traffic.compute.count else found.traffic)
+        why = f"{times}; {show_load(demand)}"
     startup = state.startup.after(seen, before, replicas.count)
     return replace(state, replicas=replicas, startup=startup, has_waited=waits), why
 
