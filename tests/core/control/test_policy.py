@@ -1,75 +1,145 @@
 """Properties that hold for any observations."""
 
 import math
-from itertools import accumulate
+import pickle
+import random
+import re
+from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from jitney_core.control.cost import CostModel
-from jitney_core.control.histogram import Histogram
-from jitney_core.control.observation import Observation
-from jitney_core.control.page import Profile, Traffic
+from jitney_core.control import batch_queue
+from jitney_core.control.observation import Observer
+from jitney_core.control.page import read_page
 from jitney_core.control.policy import State, decide
-from tests.core.control.traffic import spec_of
+from jitney_core.spec.tuning import Levers
+from tests.core.control.nonsense import Nonsense
+from tests.core.control.traffic import RESNET, Replica, fan_outs, metrics_of, spec_of
 
-BOUNDS = (0.001, 0.01, 0.1, math.inf)
-
-amounts = st.just(0.0) | st.floats(1e-9, 1e12) | st.floats(1e-4, 1)
-histograms = st.builds(
-    lambda counts, total: Histogram(BOUNDS, tuple(accumulate(counts)), total),
-    st.lists(st.integers(0, 1000), min_size=4, max_size=4),
-    amounts,
-)
-costs = st.builds(CostModel, amounts, amounts, amounts, amounts)
-observations = st.builds(
-    Observation,
-    seconds=st.floats(1, 60),
-    reporting=st.integers(1, 10),
-    complete=st.booleans(),
-    traffic=st.builds(Traffic, *[histograms] * 8, *[amounts] * 6),
-    started=amounts,
-    queue_depth=amounts,
-    queue_delay=amounts,
-    profile=st.builds(
-        Profile,
-        st.just("generate"),
-        st.sampled_from(["dynamic", "continuous"]),
-        st.integers(1, 512),
-        amounts,
-        costs,
-        costs,
-    ),
-)
-specs = st.builds(
-    lambda objective: spec_of(objective=objective, scaling={"minReplicas": 2, "maxReplicas": 9}),
-    st.sampled_from([{}, {"latency": "80ms", "timeToFirstToken": "1s", "percentile": 99.9}]),
-)
-seeded = settings(derandomize=True, deadline=None, max_examples=100)
+pytestmark = pytest.mark.timeout(60)
 
 
-@seeded
-@given(specs, st.integers(0, 20), st.lists(st.none() | observations, max_size=6))
-def test_decisions_stay_in_bounds_and_only_full_knowledge_scales_down(spec, running, sequence):
-    decision = decide(spec, State.resume(running), None)
-    for seen in sequence:
-        before, decision = decision, decide(spec, decision.state, seen, scale_down_after=30)
-        assert 2 <= decision.replicas <= 9
-        assert 0 <= decision.queue_delay <= 0.05
+@pytest.fixture(autouse=True)
+def _rough_curves(monkeypatch):
+    """Every new workload is replayed, and none of these properties needs that to be precise."""
+    monkeypatch.setattr(batch_queue, "_BATCHES", 40)
+
+
+def settings(decision):
+    return decision.replicas, decision.levers
+
+
+def check_bounds(spec, decision):
+    batching, levers = spec.batching, decision.levers
+    assert spec.scaling.min_replicas <= decision.replicas <= spec.scaling.ceiling
+    assert 0 <= levers.queue_delay <= batching.max_queue_delay
+    assert batching.adaptive or (levers.queue_delay, levers.regroup) == (batching.max_queue_delay, False)
+    assert levers.instances == (batching.instances or levers.instances) >= 1
+    assert levers.prefill_budget >= 0
+    for message in (decision.verdict.message, *(change.message for change in decision.changes)):
+        assert not re.search(r"\b(nan|inf)", message, re.IGNORECASE)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_sequence_gives_decisions_that_are_in_bounds_reported_and_repeatable(seed):
+    draw = Nonsense(seed)
+    spec, hold, seen = draw.spec(), draw.choice([None, 0, 10]), draw.observation()
+    decision = decide(spec, State.resume(draw.randint(0, 20), Levers(draw.random(), True, 5, 64)), None)
+    for step in range(16):
+        if draw.random() < 0.1:
+            spec, before = draw.spec(), decision
+            decision = decide(spec, before.state, None)
+            assert bool(decision.changes) == (settings(decision) != settings(before))
+        check_bounds(spec, decision)
+        if draw.random() < 0.4:
+            seen = draw.observation() if draw.random() < 0.9 else None
+        before, given = decision, pickle.dumps((decision.state, seen))
+        decision = decide(spec, before.state, seen, hold)
+        check_bounds(spec, decision)
         assert decision.replicas >= before.replicas or seen.complete
-        moved = (decision.replicas, decision.queue_delay) != (before.replicas, before.queue_delay)
-        assert bool(decision.changes) == moved
+        assert bool(decision.changes) == (settings(decision) != settings(before))
+        if decision.findings and not spec.batching.instances:
+            assert decision.levers.instances <= seen.profile.max_instances
+        if step % 5 == 4:
+            assert pickle.loads(given) == (before.state, seen)
+            assert decide(spec, *pickle.loads(given), hold) == decision
 
 
-@seeded
-@given(specs, st.integers(2, 9), observations)
-def test_steady_load_settles_the_replicas(spec, running, seen):
-    state, counts = State.resume(running), []
-    for _ in range(40):
-        state = decide(spec, state, seen, scale_down_after=10).state
-        counts.append(state.replicas.count)
-    assert len(set(counts[25:])) == 1
+@pytest.mark.parametrize("seed", range(20))
+def test_a_repeated_observation_settles_every_lever(seed):
+    draw = Nonsense(seed)
+    spec, hold, state = draw.spec(), draw.choice([None, 0, 10]), State.resume(draw.randint(1, 9))
+    for _ in range(3):
+        state = decide(spec, state, draw.observation(), hold).state
+    # Long intervals, to outlast the slowest memory in few steps.
+    seen, last = draw.observation(seconds=600), []
+    for _ in range(100):
+        decision = decide(spec, state, seen, hold)
+        state, last = decision.state, [*last[-19:], decision]
+    assert len({(each.replicas, replace(each.levers, instances=1)) for each in last}) == 1
+    # An instance that did not help is tried again, but ever more rarely.
+    assert sum(len(each.changes) for each in last) <= 2
+
+
+@pytest.mark.parametrize("seconds", [1e-9, 30])
+def test_the_state_stops_growing(seconds):
+    spec, state, sizes = spec_of(scaling={"maxReplicas": 9}), State.resume(1), []
+    seen = two_scrapes(busy_page(), seconds)
+    draw = random.Random(0)
+    for _ in range(200):
+        traffic = replace(seen.traffic, arrival_gap=seen.traffic.arrival_gap.scaled(draw.choice([1, 9, 80])))
+        state = decide(spec, state, replace(seen, traffic=traffic)).state
+        sizes.append(len(pickle.dumps(state)))
+    assert max(sizes[100:]) < 1.2 * max(sizes[:100])
+
+
+def test_the_state_stays_small_after_a_wild_page_bought_a_huge_count():
+    spec = spec_of(scaling={"maxReplicas": 10**6})
+    decision = decide(spec, State.resume(10**6), two_scrapes(busy_page()))
+    assert len(pickle.dumps(decision.state)) < 10**5
+
+
+def busy_page():
+    replica = Replica()
+    for arrival in fan_outs(80, 8, 0.002, 0, 5):
+        replica.send(arrival)
+    replica.run_until(5)
+    return replica.metrics.page().decode()
+
+
+def two_scrapes(text, seconds=5):
+    observer = Observer()
+    observer.observe({"a": read_page(metrics_of(RESNET).page().decode())}, 0)
+    return observer.observe({"a": read_page(text)}, seconds)
+
+
+@pytest.mark.parametrize("value", ["NaN", "+Inf", "-Inf", "-1", "1e308", "1e-320"])
+@pytest.mark.parametrize(
+    "place",
+    [
+        r'(?<=cost_seconds\{term="fixed"\} )\S+',
+        r"(?<=\njitney_batch_size_sum )\S+",
+        r'(?<=forecast_seconds\{delay=")0\.002',
+        r'(?<=request_seconds_bucket\{le=")700\.0',
+    ],
+    ids=["cost", "sum", "delay", "bound"],
+)
+def test_a_wild_number_on_a_page_moves_no_replica(place, value):
+    text, found = re.subn(place, value, busy_page())
+    spec, seen, state = spec_of(scaling={"maxReplicas": 9}), two_scrapes(text), State.resume(1)
+    assert found
+    for _ in range(2):
+        decision = decide(spec, state, seen)
+        check_bounds(spec, decision)
+        state = decision.state
+    assert decision.replicas == 1
+
+
+@pytest.mark.parametrize("seconds", [1e-300, 1e-6, math.inf, math.nan])
+def test_an_interval_that_gives_no_rate_is_no_observation(seconds):
+    seen = replace(two_scrapes(busy_page()), seconds=seconds)
+    decision = decide(spec_of(scaling={"maxReplicas": 9}), State.resume(2), seen)
+    assert (decision.replicas, decision.verdict.reason) == (2, "MetricsUnavailable")
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import math
 import random
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import lru_cache
 
 from jitney_core.control.cost import CostModel
 from jitney_core.control.forecast import DelayForecast
@@ -17,6 +18,9 @@ from jitney_runtime.metrics import Metrics
 
 RESNET = CostModel(fixed=0.004516, per_row=0.000484)  # 5 ms for 1 row, 20 ms for 32
 TICK = 5.0
+
+# Parsing is most of a test's time, and an idle replica's page repeats.
+_read = lru_cache(maxsize=16)(read_page)
 
 
 def spec_of(**sections: object) -> Spec:
@@ -120,6 +124,7 @@ class Fleet:
         self._spec, self._cost, self._rows = spec, cost, rows
         self._observer, self._rng = Observer(), random.Random(2)
         self.replicas = [Replica(cost, rows) for _ in range(replicas)]
+        self.names: dict[int, str] = {}  # of pods, where it is not their index
         self.now = 0.0
         self.changes: list[Change] = []
         self.decision = decide(spec, State.resume(replicas), None)
@@ -139,7 +144,9 @@ class Fleet:
 
     def _decide(self, silent: int = 0) -> None:
         pages = {
-            str(index): read_page(replica.metrics.page().decode()) if index >= silent else None
+            self.names.get(index, str(index)): _read(replica.metrics.page().decode())
+            if index >= silent
+            else None
             for index, replica in enumerate(self.replicas)
         }
         seen = self._observer.observe(pages, self.now)
