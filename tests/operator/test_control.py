@@ -42,7 +42,12 @@ def test_load_adds_replicas_a_restart_keeps_them_and_quiet_removes_them(space, o
     space.wait_until("ObjectiveMet", "False", "AtMaxReplicas")
     assert replicas(space) == 3
     assert space.status()["lastDecision"]["message"].endswith("→ 3 replicas")
-    assert space.status()["measured"]["batchSize"] > 16
+    measured = space.status()["measured"]
+    assert 16 < measured["batchSize"] <= measured["maxBatchSize"] == 32
+    # One replica serves 152 requests a second of the 1,000.
+    assert measured["replicasNeeded"] >= 7
+    assert measured["lateShare"] >= 0.99 * measured["shedPerSecond"] / measured["requestsPerSecond"] > 0.5
+    assert "preemptions" not in measured
 
     before = space.get("deployment")["metadata"]["generation"], space.tuning(), space.status()["lastDecision"]
     operator.stop()
@@ -92,3 +97,18 @@ def test_a_pod_that_never_answers_removes_no_replica(space):
 
     broken.page = metrics_of(RESNET).page
     wait_for(lambda: replicas(space) == 1, "the scale-down")
+
+
+def test_steady_load_rewrites_the_status_only_at_every_third_scrape(space):
+    space.apply(batching={"adaptive": False})
+    server = space.start_replica(LiveReplica(RESNET, lambda *span: poisson(100, *span)).page)
+    space.wait_until("ObjectiveMet", "True")
+    first, versions = server.scrapes, set()
+
+    def has_watched_enough():
+        versions.add(space.get("bm")["metadata"]["resourceVersion"])
+        return server.scrapes >= first + 12
+
+    wait_for(has_watched_enough, "12 scrapes")
+    # The version before them, and one from a scrape that was under way.
+    assert 1 < len(versions) <= (server.scrapes - first) // 3 + 2
