@@ -1,11 +1,13 @@
 """Reads a model's state the way a user can: with kubectl, and from its pods' metrics pages."""
 
+from contextlib import suppress
 from typing import Any
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from dev.cluster import Cluster
+from dev.waiting import wait_for
 
 PORT = 8000
 
@@ -32,3 +34,26 @@ def metrics_of(pod: dict[str, Any]) -> dict[str, float]:
         for family in text_string_to_metric_families(page.raise_for_status().text)
         for sample in family.samples
     }
+
+
+def decisions_of(cluster: Cluster, name: str) -> list[dict[str, Any]]:
+    """The Events that tell of a change to the tuning or the replicas, the oldest first."""
+    about = f"--field-selector=involvedObject.kind=BatchedModel,involvedObject.name={name}"
+    events = cluster.get("events", about, "--sort-by=.lastTimestamp").get("items", [])
+    return [e for e in events if e["reason"].endswith(("ScaledUp", "ScaledDown", "Raised", "Lowered"))]
+
+
+def wait_until_serving(cluster: Cluster, name: str) -> None:
+    def ready() -> bool:
+        model = cluster.get("bm", name)
+        if holds(model, "Stalled"):
+            raise RuntimeError(f"{name} is stalled: {condition(model, 'Stalled')}")
+        return holds(model, "Ready")
+
+    def reachable() -> bool:
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{cluster.service_url(name, PORT)}/health", trust_env=False).is_success
+        return False
+
+    wait_for(ready, f"{name} to be Ready", timeout=540, every=1)
+    wait_for(reachable, f"the Service of {name}")

@@ -10,9 +10,10 @@ import openai
 import pytest
 
 from dev.programs import ROOT
+from dev.replicas import wait_until_serving
 from dev.waiting import wait_for
 from tests.dev.processes import descendants
-from tests.e2e.models import client_of, pods, wait_until_serving
+from tests.e2e.models import client_of, pods
 
 EXAMPLES = ("--filename", ROOT / "examples/model.yaml", "--filename", ROOT / "examples/embeddings.yaml")
 

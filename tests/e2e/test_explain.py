@@ -2,10 +2,11 @@
 
 import shlex
 
+from dev.replicas import wait_until_serving
+from dev.sleeping import sleeping_model
 from dev.waiting import wait_for
 from tests.cli.explain.running import report
-from tests.e2e.models import sleeping_model, wait_until_serving
-from tests.e2e.test_tuning import load
+from tests.e2e.models import load
 
 
 def test_following_the_advice_gets_an_overloaded_model_its_replicas(cluster):
@@ -26,6 +27,9 @@ def test_following_the_advice_gets_an_overloaded_model_its_replicas(cluster):
             needed = found["advice"]["settings"]["scaling.maxReplicas"]
             assert f"{needed} replicas are needed" in found["verdict"]["message"]
             assert found["measured"]["backlogWait"] > found["measured"]["compute"] >= 0.06
+            assert found["measured"]["replicasNeeded"] == needed
+            assert found["measured"]["lateShare"] > 0.05
+            assert found["measured"]["outsideModel"] > 0
 
             cluster.kubectl(*shlex.split(found["advice"]["command"])[1:])
             first_report(lambda found: "ScaledUp" in [decision["reason"] for decision in found["decisions"]])

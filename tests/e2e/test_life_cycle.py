@@ -3,9 +3,9 @@
 import pytest
 
 from dev.control_plane import CommandError
-from dev.replicas import condition
+from dev.replicas import condition, wait_until_serving
+from dev.sleeping import batched_model, sleeping_model
 from dev.waiting import wait_for
-from tests.e2e.models import batched_model, sleeping_model, wait_until_serving
 
 MODEL = {"uri": "hf://HuggingFaceTB/SmolLM2-135M-Instruct"}
 

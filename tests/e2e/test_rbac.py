@@ -5,8 +5,8 @@ import json
 import pytest
 
 from dev import release
+from dev.sleeping import batched_model
 from dev.waiting import wait_for
-from tests.e2e.models import batched_model
 
 ROLE = "clusterrole/jitney-operator"
 ACCOUNT = f"system:serviceaccount:{release.NAMESPACE}:jitney-operator"

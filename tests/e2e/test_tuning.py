@@ -1,72 +1,50 @@
 """The control loop, on a handler that sleeps like a GPU: real replicas on two cores add no capacity."""
 
-import itertools
 import json
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
-import httpx
 import pytest
 
-from dev.replicas import PORT, holds, metrics_of
+from bench import step
+from dev.replicas import decisions_of, metrics_of, wait_until_serving
+from dev.sleeping import sleeping_model
 from dev.waiting import wait_for
-from tests.e2e.models import pods, restarts, sleeping_model, wait_until_serving
-
-
-@contextmanager
-def load(cluster, name, *, every, burst=1):
-    """Send requests on a schedule whatever becomes of the earlier ones, and check each answer at the end."""
-    url = f"{cluster.service_url(name, PORT)}/v2/models/{name}/infer"
-    # A connection for each request, so that a new replica gets its share.
-    limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-    done, numbers, answers = threading.Event(), itertools.count(), []
-
-    def infer(number):
-        inputs = [{"name": "x", "shape": [1, 1], "datatype": "FP32", "data": [number]}]
-        return client.post(url, json={"inputs": inputs}).raise_for_status().json()["outputs"][0]["data"]
-
-    def send():
-        while not done.wait(every):
-            answers.extend(pool.submit(infer, next(numbers)) for _ in range(burst))
-
-    with httpx.Client(limits=limits, timeout=120, trust_env=False) as client, ThreadPoolExecutor(400) as pool:
-        sender = pool.submit(send)
-        try:
-            yield
-        finally:
-            done.set()
-            sender.result()
-    assert [answer.result() for answer in answers] == [[2 * number] for number in range(len(answers))]
+from tests.e2e.models import load, pods, restarts
 
 
 def reasons(cluster, name):
-    events = cluster.get(
-        "events", f"--field-selector=involvedObject.kind=BatchedModel,involvedObject.name={name}"
-    )
-    return {event["reason"] for event in events.get("items", [])}
+    return {event["reason"] for event in decisions_of(cluster, name)}
 
 
-def test_load_adds_a_replica_and_quiet_removes_it(cluster):
-    def served_by_each():
-        ready = [pod for pod in pods(cluster, "busy") if holds(pod, "Ready")]
-        return [metrics_of(pod)["jitney_requests_total:ok"] for pod in ready]
+def test_a_fourfold_step_gets_its_replicas_in_one_decision_and_quiet_removes_them(cluster):
+    with sleeping_model(cluster, step.NAME, **step.SPEC):
+        wait_until_serving(cluster, step.NAME)
+        run = step.run_step(cluster, steady=11)
+        print(step.report(run))  # for a failure's output
 
-    # Two rows take 70 ms, so one replica serves 28 requests a second and two serve the 40 that are sent.
-    spec = {"batching": {"maxBatchSize": 2}, "objective": {"latency": "1s"}, "scaling": {"maxReplicas": 2}}
-    with sleeping_model(cluster, "busy", **spec):
-        wait_until_serving(cluster, "busy")
-        assert len(pods(cluster, "busy")) == 1
+        scalings = [decision for decision in run.decisions if decision.reason.startswith("Scaled")]
+        assert [scaling.message.rpartition(": ")[2] for scaling in scalings] == ["1 → 3 replicas"]
+        assert scalings[0] in run.decided(run.stepped)
+        assert {answer.outcome for answer in run.answers} <= {"ok", "HTTP 503"}
+        assert all(metrics_of(pod)["jitney_requests_total:ok"] for pod in pods(cluster, step.NAME))
 
-        with load(cluster, "busy", every=1 / 40):
-            wait_for(
-                lambda: len(served := served_by_each()) == 2 and all(served), "two replicas at work", every=1
-            )
-        assert "ScaledUp" in reasons(cluster, "busy")
+        wait_for(lambda: len(pods(cluster, step.NAME)) == 1, "the replicas to be removed", every=1)
+        assert "ScaledDown" in reasons(cluster, step.NAME)
+        assert cluster.get("bm", step.NAME)["metadata"]["generation"] == 1
 
-        wait_for(lambda: len(pods(cluster, "busy")) == 1, "the replica to be removed", every=1)
-        assert "ScaledDown" in reasons(cluster, "busy")
-        assert cluster.get("bm", "busy")["metadata"]["generation"] == 1
+
+def test_a_tuned_instance_count_reaches_the_pod_with_no_restart(cluster):
+    with sleeping_model(cluster, "waiting", "ThreadSafeDoubler", batching={"maxBatchSize": 2}):
+        wait_until_serving(cluster, "waiting")
+        (pod,) = pods(cluster, "waiting")
+        assert metrics_of(pod)["jitney_instances"] == 1
+
+        # Two rows take 70 ms, so one instance serves 28 requests a second of the 35 that are sent.
+        with load(cluster, "waiting", every=1 / 35):
+            wait_for(lambda: metrics_of(pod)["jitney_instances"] > 1, "another instance", every=1)
+        assert "InstancesRaised" in reasons(cluster, "waiting")
+
+        (now,) = pods(cluster, "waiting")
+        assert (now["metadata"]["uid"], restarts(now)) == (pod["metadata"]["uid"], 0)
 
 
 def test_the_delay_in_force_changes_with_no_restart(cluster):
