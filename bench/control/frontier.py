@@ -25,7 +25,7 @@ class Result(NamedTuple):
 
 @dataclass
 class Frontier:
-    """One autoscaler's runs on one case, by the rung of its target. A rung is one target for a whole model."""
+    """One autoscaler's runs on one case, by the rung of its target, which is the same for a whole model."""
 
     case: Case
     kind: str
@@ -48,7 +48,7 @@ class Frontier:
         return first_that(lambda rung: self.at(rung, scenario).attainment >= attainment, *RUNGS, guess)
 
     def refine(self, attainment: float, rung: int, scenario: Scenario, to_beat: float) -> None:
-        """Halves the gap below the first rung that reaches it, twice, while that could cost less than `to_beat`."""
+        """Twice halves the gap below the first rung that reaches it, if that may undercut `to_beat`."""
         low, high = rung - 1.0, float(rung)
         for _ in range(2):
             if low not in self.runs or self.runs[low].replica_seconds > 0.97 * min(

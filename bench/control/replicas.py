@@ -79,17 +79,11 @@ def report(pool: Executor, seed: int) -> bool:
     groups = [list(cases) for _, cases in groupby(grid(seed), lambda case: (case.model, case.trace))]
     # The slowest go first, so that no core waits at the end.
     rows = [row for rows in list(pool.map(measure, groups[::-1]))[::-1] for row in rows]
-    print(
-        "\nMean replicas. Each autoscaler has the cheapest target that equals Jitney's attainment in that case.\n"
-    )
+    print("\nMean replicas. Each autoscaler has its cheapest target that equals Jitney's attainment.\n")
     print(*_table(rows), sep="\n", flush=True)
 
-    print(
-        "\nEach autoscaler with one target for all of a model's cases, at Jitney's mean attainment or nearest\n"
-    )
-    print(
-        "| model | autoscaler | target | mean attainment | cases at 95% | Jitney's share of its replica-seconds |"
-    )
+    print("\nEach autoscaler with one target for all of a model's cases, at Jitney's mean attainment\n")
+    print("| model | autoscaler | target | mean attainment | cases at 95% | Jitney's share |")
     print("|---" * 6 + "|")
     shares = {name: [_single_share(pool, rows, model, name) for model in MODELS] for name in AUTOSCALERS}
     overall = {name: geometric_mean(each) for name, each in shares.items()}
@@ -103,9 +97,7 @@ def report(pool: Executor, seed: int) -> bool:
     )
     print(f"It uses over 10% more than the best in hindsight in {len(dearer)} cases.")
     finite = [row.over_hindsight for row in rows if row.over_hindsight]
-    print(
-        f"Against the best in hindsight: geometric mean {geometric_mean(finite):.2f}, worst {max(finite):.2f}."
-    )
+    print(f"Against that best: geometric mean {geometric_mean(finite):.2f}, worst {max(finite):.2f}.")
     for case in (row.case for row in missed if row.case.trace == "step" and row.case.peak < 10):
         longer = simulate(case.scenario(3 * case.seconds), Jitney())
         print(f"The {case.model}'s step at {case.startup} s, over three hours: {longer.attainment:.1%}.")
@@ -131,7 +123,8 @@ def _single_share(pool: Executor, rows: list[Row], model: str, name: str) -> flo
 
 
 def _table(rows: list[Row]) -> Iterator[str]:
-    yield f"| model | trace | peak | start-up | attainment | jitney | {' | '.join(AUTOSCALERS)} | to the best | static |"
+    others = " | ".join(AUTOSCALERS)
+    yield f"| model | trace | peak | start-up | attainment | jitney | {others} | to the best | static |"
     yield "|---" * (8 + len(AUTOSCALERS)) + "|"
     for row in rows:
         case, seconds = row.case, row.case.seconds

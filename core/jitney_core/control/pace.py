@@ -36,7 +36,7 @@ class Startup:
     waited: float = 0.0
 
     def lead(self, seen: Observation) -> float:
-        """From a rise in load until a replica serves it. A replica knows its own time, but not its image's."""
+        """From a rise in load until a replica serves it. Its own page leaves out the image's pull."""
         return min(max(self.measured, seen.profile.startup), _LONGEST) + 2 * seen.seconds
 
     def after(self, seen: Observation, before: int, count: int) -> "Startup":
