@@ -14,6 +14,7 @@ _ARRIVALS = 40
 _LONGEST_WINDOW = 30.0
 # Against flapping: a delay must beat the one in force by this share.
 _WORTHWHILE = 0.04
+_AS_GOOD = 1.01  # of delays this near the best, the shortest is taken
 # Callers send again at once if this share of arrivals comes so soon after a batch that chance would put
 # no more than the second share there.
 _RETURNING, _BY_CHANCE = 0.9, 0.6
@@ -32,6 +33,11 @@ class _Window:
     batches: float = 0.0
     seconds: float = 0.0
     replica_seconds: float = 0.0
+
+    @property
+    def is_trickle(self) -> bool:
+        """Few requests came, if any, and each ran alone."""
+        return self.arrivals <= self.batches < _ARRIVALS
 
     def after(self, seen: Observation) -> "_Window":
         return _Window(
@@ -59,8 +65,10 @@ def next_delay(
         return replace(state, window=window), ""
     if workload and target:
         ceiling = min(ceiling, max(target.response.seconds - workload.alone, 0.0))
+    # A forecast ages only as requests arrive, so in a trickle it is of the past.
+    forecast = {} if state.delay.seconds and window.is_trickle else seen.forecast
     regrouping = workload and _regrouping(state.delay, window, workload, ceiling)
-    wanted, why = regrouping or _by_forecast(state.delay, seen.forecast, ceiling)
+    wanted, why = regrouping or _by_forecast(state.delay, forecast, ceiling)
     # One window may straddle a change in the traffic, so two in a row must agree.
     if wanted == state.delay or state.is_doubted:
         return DelayState(wanted), why
@@ -88,7 +96,7 @@ def _by_forecast(now: Delay, forecast: Mapping[float, float], ceiling: float) ->
     allowed = {delay: latency for delay, latency in forecast.items() if delay <= ceiling}
     if 0 not in allowed:
         return Delay(), "requests do not arrive close enough together to wait for"
-    best = min(allowed, key=allowed.__getitem__)
+    best = min(delay for delay, latency in allowed.items() if latency <= _AS_GOOD * min(allowed.values()))
     if allowed[best] > (1 - _WORTHWHILE) * allowed[0] and now.seconds not in allowed:
         best = 0.0
     kept = None if now.regroup else allowed.get(now.seconds)

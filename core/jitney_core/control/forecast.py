@@ -27,6 +27,8 @@ _CLUMPED = 1.8
 _OLDEST, _OTHER_RATE = 600.0, 4.0
 # A replay takes some milliseconds, so it waits until this share of the sample is new.
 _STALE = 0.25
+# A delay that is this much worse than a shorter one in the mean is left out: its gain in the tail is chance.
+_DEARER = 1.08
 
 
 class DelayForecast:
@@ -83,6 +85,7 @@ def _forecast(
     times, rows, tokens = zip(*arrivals, strict=True)
     totals = [0, *accumulate(rows)], [0, *accumulate(tokens)]
     forecast: dict[float, float] = {}
+    means = []
     for delay in sorted({*(each for each in DELAYS if each < bounds.delay), bounds.delay}):
         if 0 < delay < cost.fixed / 50:
             continue
@@ -91,6 +94,9 @@ def _forecast(
             break
         batches = replay(times, *totals, cost, replace(bounds, delay=delay))
         latencies = sorted([end - time for head, stop, end in batches for time in times[head:stop]])
+        means.append(fmean(latencies))
+        if means[-1] > _DEARER * min(means):
+            continue
         # A band around the percentile, since one order statistic jumps about.
         forecast[delay] = fmean(latencies[int(0.93 * len(times)) : math.ceil(0.97 * len(times))])
     return forecast

@@ -36,7 +36,7 @@ class State:
     startup: Startup = field(default_factory=Startup)
     sizing: Sizing = field(default_factory=Sizing)
     recent: tuple[Observation, ...] = ()
-    has_waited: bool = False  # for a second look at a sudden rise
+    has_waited: bool = False  # for a second look at a rise
 
     @classmethod
     def resume(cls, replicas: int, levers: Levers = _AT_REST) -> "State":
@@ -149,8 +149,8 @@ def _move_replicas(
         if demand
         else ReplicaState(before)
     )
-    # A second look at a sudden rise gets the count right in one decision, and passes over a blip.
-    waits = replicas.count > before and state.sizing.rates.just_changed and not state.has_waited
+    # A second look at a rise gets the count right in one decision, and passes over a blip.
+    waits = replicas.count > before and not state.has_waited
     if waits or (replicas.count < before and state.sizing.rates.known_for < pace.acquaintance):
         replicas = replace(replicas, count=before)
     why = f"no requests, and little load for {show(pace.hold)}"
@@ -200,8 +200,8 @@ def _changes(before: State, after: State, why: str) -> tuple[Change, ...]:
     if (old.queue_delay, old.regroup) != (new.queue_delay, new.regroup):
         note(
             "Delay",
-            new.queue_delay > old.queue_delay,
-            f"queue delay {show(old.queue_delay)} → {show(new.queue_delay)}",
+            (new.queue_delay, new.regroup) > (old.queue_delay, old.regroup),
+            f"queue delay {_show_delay(old)} → {_show_delay(new)}",
         )
     if old.prefill_budget != new.prefill_budget:
         rose = (new.prefill_budget or math.inf) > (old.prefill_budget or math.inf)
@@ -217,3 +217,7 @@ def _changes(before: State, after: State, why: str) -> tuple[Change, ...]:
             Change("ScaledUp" if count > was else "ScaledDown", f"{why}: {was} → {count} replicas")
         )
     return tuple(changes)
+
+
+def _show_delay(levers: Levers) -> str:
+    return show(levers.queue_delay) + (" after each batch" if levers.regroup else "")

@@ -56,11 +56,6 @@ class Rates:
         return offered / seconds
 
     @property
-    def just_changed(self) -> bool:
-        """The change came part of the way through the latest sample, which so understates it."""
-        return self.steady == 1 < len(self.samples)
-
-    @property
     def is_falling(self) -> bool:
         return self.trend is not None and self.trend.slope < 0
 
@@ -85,7 +80,8 @@ class Rates:
             if lasted < _LONGEST_SPIKE and before / lasted > _ALIKE * after / since:
                 spikes.append(_Spike(before / lasted, lasted, known_for))
             steady = steady[-count:]
-        seconds, offered = _sum(steady)
+        # A change comes part of the way through a sample, which so belongs to neither rate.
+        seconds, offered = _sum(steady[1:] if 1 < len(steady) < len(samples) else steady)
         rates = Rates(samples, len(steady), dispersion, offered / seconds, seconds, known_for, tuple(spikes))
         trend = find_trend(samples, dispersion)
         # A line that the latest samples have left is out of date.

@@ -32,6 +32,7 @@ class _Streams:
         self._step = cost.fixed + self._count * workload.decode  # with no prompt in it
         self._whole = min(max(workload.max_tokens - self._count, 1), 1e9)
         self._chunk = min(self._whole, prefill_budget or math.inf)
+        self._shared = max(1 - workload.prompt / self._chunk, 0.0)  # of a step, left to other prompts
 
     def late(self, target: Target) -> float:
         limit = target.response.seconds - self._workload.outside
@@ -50,13 +51,20 @@ class _Streams:
         load = self._rate * sum(seconds * share for seconds, share in reads)
         if load >= 1:
             return 1.0
-        residual = self._rate * sum(seconds * seconds * share for seconds, share in reads) / 2
-        decay = load * (1 - load) / residual if residual else math.inf
-        # The rest of the running step, and of the last step of its own.
-        limit -= self._step * (1 - math.exp(-self._count) / 2)
+        pairs = zip(reads, self._workload.lengths, strict=True)
+        # A prompt that fills only part of a step keeps the next one waiting for all of it.
+        spans = [(seconds + self._unfilled(length), share) for (seconds, share), (length, _) in pairs]
+        waits = min(self._rate * sum(seconds * share for seconds, share in spans), 1.0)
+        residual = sum(seconds * seconds * share for seconds, share in spans) / 2 * self._rate / (waits or 1)
+        # Those that came while it waited may share its step.
+        decay = (1 - load) / (residual * (1 + self._reading * self._shared)) if residual else math.inf
+        limit -= self._step * -math.expm1(-self._count) / 2  # the rest of a step with no prompt in it
         return sum(
-            share * (load * math.exp(-decay * (limit - own)) if own < limit else 1) for own, share in reads
+            share * (waits * math.exp(-decay * (limit - own)) if own < limit else 1) for own, share in spans
         )
+
+    def _unfilled(self, length: float) -> float:
+        return self._step * max(1 - length / self._chunk, 0.5)
 
     def _without_a_place(self, limit: float) -> float:
         workload = self._workload

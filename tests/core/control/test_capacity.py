@@ -36,13 +36,7 @@ def attainment(spec, profile, rate, requests, **tuning):
         (encoder(0, 0.01), {"latency": "50ms"}, 20, 20_000),
         (llm(500, 100), streaming("1s", "50ms"), 5, 2000),
         (llm(500, 100), streaming("1s", "20ms"), 5, 2000),
-        pytest.param(
-            llm(500, 100),
-            streaming("150ms", "100ms"),
-            5,
-            2000,
-            marks=pytest.mark.xfail(reason="stream_curve is too hopeful where the first token binds"),
-        ),
+        (llm(500, 100), streaming("150ms", "100ms"), 5, 2000),
     ],
 )
 def test_a_replica_meets_the_objective_at_its_capacity_and_not_well_above(profile, objective, rate, requests):

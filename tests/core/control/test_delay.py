@@ -20,7 +20,7 @@ def test_fan_outs_get_a_lasting_delay_that_pays(profile, rate, spread):
     phases = [Open(60, rate, 8, spread), Open(100, rate, 8, spread)]
     tuned, plain = play(spec_of(), profile, phases), play(NO_DELAY, profile, phases)
     assert 1 <= len(tuned.changes) <= 3
-    assert 0.5 * spread < tuned.levers.queue_delay < 3 * spread
+    assert 0.5 * spread < tuned.levers.queue_delay < 2 * spread
     assert not tuned.levers.regroup
     assert tuned.latencies[1].mean() < 0.92 * plain.latencies[1].mean()
     assert np.quantile(tuned.latencies[1], 0.95) < np.quantile(plain.latencies[1], 0.95)
@@ -30,14 +30,7 @@ def test_fan_outs_get_a_lasting_delay_that_pays(profile, rate, spread):
     ("profile", "spread", "sections"),
     [
         (FAST, 0.03, {}),
-        pytest.param(
-            encoder(0.0001, 0.005),
-            0.0005,
-            {},
-            marks=pytest.mark.xfail(
-                reason="the forecast's p95 shows a gain by chance, and the mean is worse"
-            ),
-        ),
+        (encoder(0.0001, 0.005), 0.0005, {}),
         (SLOW, 0.02, {"batching": {"maxQueueDelay": "2ms"}}),
         (SLOW, 0.02, {"objective": {"latency": "105ms"}}),
     ],
@@ -47,8 +40,7 @@ def test_fan_outs_get_no_delay_that_would_not_pay(profile, spread, sections):
     assert play(spec_of(**sections), profile, [Open(120, 16, 8, spread)]).changes == []
 
 
-# A forecast changes only as requests arrive, so a trickle takes long to end one.
-@pytest.mark.parametrize("after", [Open(30, 100), Open(900, 0.05)], ids=["busy", "a trickle"])
+@pytest.mark.parametrize("after", [Open(30, 100), Open(120, 0.05)], ids=["busy", "a trickle"])
 def test_the_delay_goes_when_the_bursts_end(after):
     played = play(spec_of(), FAST, [Open(30, 80, 8, 0.002), after])
     assert (reasons(played)[0], reasons(played)[-1]) == ("DelayRaised", "DelayLowered")

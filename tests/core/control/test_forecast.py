@@ -15,7 +15,7 @@ def forecast_after(arrivals, forecast=None):
     return forecast
 
 
-@pytest.mark.parametrize("delay", [0, 0.002, 0.005])
+@pytest.mark.parametrize("delay", [0, 0.001, 0.002])
 def test_the_forecast_is_what_a_replica_gives_with_that_delay(delay):
     replica = Replica()
     replica.delay = delay

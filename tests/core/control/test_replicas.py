@@ -97,7 +97,8 @@ def generating(rate, **objective):
         metrics.tokens.labels("output").inc(100)
         metrics.context_tokens.inc(55_000)
     seen = observer.observe({"a": read_page(metrics.page().decode())}, 10)
-    return decide(spec_of(objective=objective, scaling={"maxReplicas": 50}), State.resume(1), seen)
+    spec = spec_of(objective=objective, scaling={"maxReplicas": 50})
+    return decide(spec, decide(spec, State.resume(1), seen).state, seen)
 
 
 # Each request adds 45.5 ms of work, so steps last 20 ms at 11/s and 50 ms at 17.6/s.
