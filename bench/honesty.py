@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -29,6 +30,7 @@ from jitney.traces.shapes import generate
 from jitney.traces.trace import Trace
 from jitney_core.control.page import Page
 from jitney_core.spec import Spec
+from jitney_core.spec.tuning import Levers
 from jitney_core.spec.units import format_duration
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -48,6 +50,12 @@ class Case:
     most_clients: int
     level_seconds: float
     replay_seconds: float
+
+
+class Replay(NamedTuple):
+    trace: Trace
+    levers: Levers  # as the runs before it left them
+    level: Level
 
 
 CASES = {
@@ -110,7 +118,7 @@ def _server(manifest: str) -> Iterator[tuple[str, str]]:
 
 async def _measure(
     url: str, case: Case, time_scale: float, seed: int
-) -> tuple[CostProfile, Page, list[tuple[Trace, Level]]]:
+) -> tuple[CostProfile, Page, list[Replay]]:
     async with connect(url, endpoint=case.endpoint, seed=seed) as runner:
         lengths = case.lengths
         plan = lengths, case.level_seconds * time_scale, case.most_clients
@@ -123,29 +131,34 @@ async def _measure(
             trace = generate("steady", load * peak, seconds, lengths.prompt, lengths.output, number)
             # Cut here, or the generator would warn of what the simulator does too.
             trace = replace(trace, prompt_tokens=trace.prompt_tokens.clip(max=runner.target.max_context))
-            replays.append((trace, await runner.level(runner.replay(trace, name))))
-        # A virtual machine's speed drifts, so the sweep lies on both sides of the runs that it must predict.
-        levels += await vary(runner, curve, *plan)
+            before = await runner.page()
+            assert before
+            replays.append(Replay(trace, before.levers, await runner.level(runner.replay(trace, name))))
+            # A virtual machine's speed drifts, so the sweep lies around and among the runs that it predicts.
+            if name in ("medium", "flood"):
+                levels += await vary(runner, curve, *plan)
         page = await runner.page()
     assert page
     return fit_profile(levels, runner.target, page, lengths), page, replays
 
 
-def _compare(spec: Spec, profile: CostProfile, page: Page, replays: list[tuple[Trace, Level]]) -> list[bool]:
+def _compare(spec: Spec, profile: CostProfile, page: Page, replays: list[Replay]) -> list[bool]:
     print(f"{'':18}{'requests/s':^32}{'p95 latency':^32}{'diagnosis':^22}")
     columns = f"{'real':>9}{'simulated':>11}{'error':>7}{'':5}"
     print(f"{'load':8}{'requests':>10}{columns * 2}{'cost':>8}{'p95 without':>14}")
     hits = []
-    for trace, level in replays:
+    for trace, levers, level in replays:
         real = summarize(level.run, Objective())
         real_p95 = real.latency.p95 if real.latency else np.inf
-        rate, p95 = _predict(spec, profile, trace)
+        rate, p95 = _predict(Scenario(spec, profile, trace, levers=levers))
         rate_error, p95_error = rate / real.requests_per_second - 1, p95 / real_p95 - 1
         hits += [abs(rate_error) <= THROUGHPUT_ERROR, abs(p95_error) <= P95_ERROR]
         # No verdict rests on these two: they tell a wrong cost, or a drift, from a wrong simulator.
         slowdown = _slowdown(profile, page, level)
         cost = Cost(**{term: seconds * slowdown for term, seconds in profile.cost})
-        _, corrected = _predict(spec, profile.model_copy(update={"cost": cost}), trace)
+        _, corrected = _predict(
+            Scenario(spec, profile.model_copy(update={"cost": cost}), trace, levers=levers)
+        )
         print(
             f"{real.load:8}{len(trace):>10,}"
             f"{real.requests_per_second:>9.2f}{rate:>11.2f}{rate_error:>+7.0%}{'' if hits[-2] else 'MISS':>5}"
@@ -157,9 +170,9 @@ def _compare(spec: Spec, profile: CostProfile, page: Page, replays: list[tuple[T
     return hits
 
 
-def _predict(spec: Spec, profile: CostProfile, trace: Trace) -> tuple[float, float]:
+def _predict(scenario: Scenario) -> tuple[float, float]:
     """Throughput and p95, defined as `jitney bench` defines them."""
-    latency = simulate(Scenario(spec, profile, trace), Jitney()).latency
+    trace, latency = scenario.trace, simulate(scenario, Jitney()).latency
     served = np.isfinite(latency)
     seconds = max(trace.seconds, (trace.times + latency)[served].max())
     return float(served.sum() / seconds), float(np.percentile(latency[served], 95))

@@ -30,11 +30,9 @@ class Policy(ABC):
 class Jitney(Policy):
     name, period, reads_pages = "jitney", 5.0, True
 
-    def begin(self, spec: Spec, replicas: int) -> int:
-        self._state = State.resume(replicas)
-        return super().begin(spec, replicas)
-
     def step(self, fleet: Fleet) -> Sequence[Change]:
+        if not fleet.now:
+            self._state = State.resume(fleet.replicas, fleet.tuning.levers)
         before = self._state.levers
         decision = decide(self._spec, self._state, fleet.observe())
         self._state = decision.state

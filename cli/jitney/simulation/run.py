@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -60,6 +60,7 @@ class Scenario:
     trace: Trace
     startup: float = 120.0
     seed: int = 0
+    levers: Levers = field(default_factory=Levers)  # those in force at the start
 
     @cached_property
     def replica(self) -> CostProfile:
@@ -70,7 +71,7 @@ class Scenario:
             "max_batch_tokens": batching.max_batch_tokens,
             "max_context_tokens": context if self.profile.scheduler == "continuous" else None,
         }
-        return self.profile.model_copy(update={field: bound for field, bound in bounds.items() if bound})
+        return self.profile.model_copy(update={name: bound for name, bound in bounds.items() if bound})
 
     @cached_property
     def target(self) -> Target:
@@ -100,7 +101,7 @@ class Scenario:
 
 def simulate(scenario: Scenario, policy: Policy) -> Outcome:
     spec, trace = scenario.spec, scenario.requests
-    tuning = tuning_for(spec, Levers(), version=0)
+    tuning = tuning_for(spec, scenario.levers, version=0)
     fleet = Fleet(scenario.replica, trace, tuning, scenario.startup, scenario.seed, policy.reads_pages)
     fleet.begin_with(policy.begin(spec, 0 if isinstance(policy, Static) else scenario.opening_replicas))
     timeline, changes = [], []

@@ -55,6 +55,7 @@ class Watched(Jitney):
         self.decisions: dict[float, Decision] = {}
 
     def begin(self, spec, replicas):
+        self._state = State.resume(self._replicas)
         return super().begin(spec, self._replicas)
 
     def step(self, fleet):
