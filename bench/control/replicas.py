@@ -10,11 +10,13 @@ from statistics import fmean, geometric_mean
 from bench.control.cases import MODELS, Case, grid, limit_of
 from bench.control.frontier import KINDS, Frontier, Result, tune_in_hindsight
 from jitney.simulation.baselines import AUTOSCALERS
-from jitney.simulation.compare import target_at
+from jitney.simulation.compare import RUNGS, target_at
 from jitney.simulation.policies import Jitney
-from jitney.simulation.run import simulate, smallest_fixed
+from jitney.simulation.run import first_that, simulate, smallest_fixed
 
 _OBJECTIVE, _FEWER, _OVER_HINDSIGHT = 0.95, 0.75, 1.1
+# An autoscaler that falls short of Jitney even at this rung need only come this near its own best.
+_LOWEST, _NEARLY = 24, 0.01
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def _run_at(job: tuple[Frontier, int]) -> Frontier:
 
 
 def best_single(pool: Executor, rows: list[Row], kind: str) -> tuple[int, list[Result]]:
-    """The highest target whose mean attainment over these cases is Jitney's, else the one nearest to it."""
+    """The highest target whose mean attainment over these cases is Jitney's, or nearly its own best."""
     frontiers = [each for row in rows for each in row.frontiers if each.kind == kind]
     wanted, tried = fmean(row.jitney.attainment for row in rows), dict[int, list[Result]]()
 
@@ -66,12 +68,14 @@ def best_single(pool: Executor, rows: list[Row], kind: str) -> tuple[int, list[R
             tried[rung] = [each.runs[rung] for each in frontiers]
         return fmean(result.attainment for result in tried[rung])
 
-    # The runs so far say roughly where it lies.
-    rung = next((rung for rung in range(24) if fmean(each.guess(rung) for each in frontiers) >= wanted), 24)
-    while attains(rung) < wanted and rung < 24:
-        rung += 1
-    while attains(rung) >= wanted and attains(rung - 1) >= wanted:
-        rung -= 1
+    def guess() -> int:
+        """The runs so far say roughly where it lies."""
+        likely = (rung for rung in range(_LOWEST) if fmean(each.guess(rung) for each in frontiers) >= wanted)
+        return next(likely, _LOWEST)
+
+    if guess() == _LOWEST and (best := attains(_LOWEST)) < wanted:
+        wanted = best - _NEARLY
+    rung = first_that(lambda rung: attains(rung) >= wanted, RUNGS[0], _LOWEST, guess())
     return rung, tried[rung]
 
 
