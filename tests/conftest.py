@@ -1,3 +1,4 @@
+import signal
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,3 +24,8 @@ def control_plane(tmp_path_factory: pytest.TempPathFactory) -> Iterator["Control
 
     with ControlPlane(tmp_path_factory.mktemp("control-plane")) as plane:
         yield plane
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and so would the commands that tests press Ctrl-C in.
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -42,15 +42,10 @@ def backlog_rate(seen: Observation, rates: Rates, capacity: Capacity, lead: floa
 def demand_of(
     rates: Rates, expected: float, clearing: float, bursts: Bursts, capacity: Capacity, aim: Aim, lead: float
 ) -> Demand:
-    serves, survey, error = (
-        capacity.rate_for(aim.spend),
-        capacity.survey,
-        0.0 if rates.is_passing else rates.error,
-    )
-    planned, clearing = (
-        expected * (1 + aim.headroom + _DRIFT * lead),
-        min(clearing, _MOST_FOR_BACKLOG * expected),
-    )
+    serves, survey = capacity.rate_for(aim.spend), capacity.survey
+    error = 0.0 if rates.is_passing else rates.error
+    planned = expected * (1 + aim.headroom + _DRIFT * lead)
+    clearing = min(clearing, _MOST_FOR_BACKLOG * expected)
     least = math.ceil(
         (planned * (1 - aim.patience) - 0.5 * error + clearing / 2)
         / capacity.rate_for(_TOLERATED * aim.spend)
