@@ -1,3 +1,5 @@
+import os
+import shutil
 import signal
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,3 +31,6 @@ def control_plane(tmp_path_factory: pytest.TempPathFactory) -> Iterator["Control
 def pytest_configure():
     # A shell's background job ignores SIGINT, and so would the commands that tests press Ctrl-C in.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Triton reads this when it is imported, which any test module may bring about. Asking torch is slow.
+    if not shutil.which("nvidia-smi"):
+        os.environ["TRITON_INTERPRET"] = "1"

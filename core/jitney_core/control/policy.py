@@ -111,7 +111,8 @@ def decide(
 
     verdict = NO_TRAFFIC
     if sizing.survey and sizing.demand:
-        verdict = judge(traffic, sizing.survey, sizing.demand, seen.reporting, spec.scaling.ceiling)
+        counts = seen.reporting, moved.replicas.count, spec.scaling.ceiling
+        verdict = judge(traffic, sizing.survey, sizing.demand, *counts)
     return Decision(moved, changes + _changes(state, moved, why), verdict, found)
 
 

@@ -37,7 +37,7 @@ def show_load(demand: Demand) -> str:
     return f"{offered}, {show_rate(demand.capacity)} a replica"
 
 
-def judge(traffic: Traffic, survey: Survey, demand: Demand, ready: int, ceiling: int) -> Verdict:
+def judge(traffic: Traffic, survey: Survey, demand: Demand, ready: int, wanted: int, ceiling: int) -> Verdict:
     target, workload = survey.target, survey.workload
     limits = [limit for limit in target.limits if limit.measured(traffic).count]
     if not limits:
@@ -55,7 +55,7 @@ def judge(traffic: Traffic, survey: Survey, demand: Demand, ready: int, ceiling:
         late = f"{survey.curve.unavoidable:.0%} would be late on an idle replica"
         return Verdict(False, "ComputeExceedsObjective", f"{figures}; {alone}, and {late}, {advice}")
     load = show_load(demand)
-    if demand.needs > ceiling:
+    if demand.needs > ceiling == wanted:
         advice = f"{demand.needs} replicas are needed; raise scaling.maxReplicas from {ceiling}"
         return Verdict(False, "AtMaxReplicas", f"{figures}; {load}: {advice}")
     if demand.least > ready:
